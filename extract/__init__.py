@@ -1,0 +1,1 @@
+"""Videos to frames to features to a cache. Nothing here knows of tags."""
