@@ -1,0 +1,86 @@
+"""Frames in, features out."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from extract.backbones import Checkpoint
+from extract.devices import choose_devices, fastest_float
+from extract.errors import InputError
+from extract.models import build_model
+from extract.runners import CoreThreads, CpuRunner, GpuRunner, is_out_of_memory, no_memory_error
+from extract.settings import ExtractOptions, FeatureSettings
+
+_PRECISION_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+class FeatureNetwork:
+    """A loaded backbone. Call it on uint8 frames [n, size, size, 3] for float16 [n, feature_dim]."""
+
+    def __init__(self, settings: FeatureSettings, runners: Sequence[CpuRunner | GpuRunner]) -> None:
+        self.settings = settings
+        self.feature_dim = runners[0].model.feature_dim
+        self.batch_frames = sum(runner.batch_frames for runner in runners)
+        """The best number of frames for one call. Any number works."""
+        self._runners = runners
+        self._threads = ThreadPoolExecutor(len(runners), thread_name_prefix="device")
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        size = self.settings.preprocessing.geometry.size_pixels
+        if pixels.dtype != np.uint8 or pixels.shape[1:] != (size, size, 3):
+            raise ValueError(
+                f"expected uint8 [n, {size}, {size}, 3], not {pixels.dtype} {list(pixels.shape)}"
+            )
+        if not len(pixels):
+            return np.empty((0, self.feature_dim), np.float16)
+        frames = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
+        if len(self._runners) == 1:
+            features = self._runners[0](frames).numpy()
+        else:
+            shares = frames.chunk(len(self._runners))
+            results = self._threads.map(lambda run, share: run(share), self._runners, shares)
+            features = np.concatenate([result.numpy() for result in results])
+        if not np.isfinite(features).all():
+            raise self._overflow_error()
+        return features
+
+    def _overflow_error(self) -> InputError:
+        advice = "Use --precision fp32, or check" if self.settings.precision == "fp16" else "Check"
+        return InputError(
+            f"{self.settings.backbone} gave values beyond the range of 16-bit floats (65504), "
+            f"which cannot be stored. {advice} that --weights holds a trained network"
+        )
+
+
+def load_network(options: ExtractOptions, device: str | None = None) -> FeatureNetwork:
+    """The network on the named device; by default one GPU if there is one, with "all" every GPU."""
+    devices = choose_devices(device)
+    checkpoint = Checkpoint(options)
+    if options.precision == "8bit":
+        raise InputError("--precision 8bit is not available yet. Use --precision auto")
+    dtype = torch.float32 if options.precision == "fp32" else fastest_float(devices[0])
+    runners = [_load_runner(checkpoint, device, dtype) for device in devices]
+    return FeatureNetwork(checkpoint.settings(_PRECISION_NAMES[dtype]), runners)
+
+
+def load_module(options: ExtractOptions) -> torch.nn.Module:
+    """A trainable float32 module from normalised images [n, 3, size, size] to the chosen layer."""
+    from extract import timm_modules
+
+    return timm_modules.load_module(Checkpoint(options))
+
+
+def _load_runner(
+    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
+) -> CpuRunner | GpuRunner:
+    if device.type == "cpu":
+        threads = CoreThreads()
+        return CpuRunner(build_model(checkpoint, device, dtype, threads.map), threads)
+    try:
+        return GpuRunner(build_model(checkpoint, device, dtype), device)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise no_memory_error(device) from error
+        raise
