@@ -1,11 +1,19 @@
 """What a user asks of an extraction, and what identifies the features that it gives."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+from dataclasses import asdict, dataclass, field
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from extract.errors import InputError
 
 Layer = Literal["fc7", "logits"]
 Crop = Literal["full", "centre"]
 Precision = Literal["auto", "fp32", "8bit"]
+
+MAX_FRAMES_PER_SECOND = 1000
+MAX_FRAME_COUNT = 1_000_000
+FLOAT_PRECISIONS = ("fp32", "fp16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -14,6 +22,31 @@ class Sampling:
 
     frames_per_second: float | None = None
     frame_count: int | None = None
+
+    def __post_init__(self) -> None:
+        rate, count = self.frames_per_second, self.frame_count
+        if rate is not None and count is not None:
+            raise InputError(f"--fps {rate} and --frames {count} exclude each other: give one.")
+        if rate is not None:
+            if not (isinstance(rate, Real) and 0 < float(rate) <= MAX_FRAMES_PER_SECOND):
+                raise InputError(
+                    f"--fps is {rate!r}: give a number above 0 and up to {MAX_FRAMES_PER_SECOND}."
+                )
+            object.__setattr__(self, "frames_per_second", float(rate))
+        if count is not None:
+            if not (isinstance(count, Integral) and 1 <= int(count) <= MAX_FRAME_COUNT):
+                raise InputError(
+                    f"--frames is {count!r}: give a whole number from 1 to {MAX_FRAME_COUNT:,}."
+                )
+            object.__setattr__(self, "frame_count", int(count))
+
+    def describe(self) -> str:
+        """The sampling in words, with the option that asks for it."""
+        if self.frames_per_second is not None:
+            return f"an exact grid (--fps {self.frames_per_second:.15g})"
+        if self.frame_count is not None:
+            return f"equal spans (--frames {self.frame_count})"
+        return "about one frame a second (the default)"
 
 
 @dataclass(frozen=True)
@@ -34,6 +67,16 @@ class Preprocessing:
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
+    def describe(self) -> str:
+        """The whole recipe in words."""
+        size, short_side = self.geometry.size_pixels, self.geometry.short_side_pixels
+        picture = (
+            f"whole picture at {size} px (--crop full)"
+            if short_side is None
+            else f"centre {size} px of {short_side} (--crop centre)"
+        )
+        return f"{picture}, {self.geometry.interpolation}, mean {self.mean}, std {self.std}"
+
 
 @dataclass(frozen=True)
 class ExtractOptions:
@@ -46,6 +89,11 @@ class ExtractOptions:
     crop: Crop = "full"
     precision: Precision = "auto"
     sampling: Sampling = field(default_factory=Sampling)
+
+    def __post_init__(self) -> None:
+        _require_choice("--layer", self.layer, get_args(Layer))
+        _require_choice("--crop", self.crop, get_args(Crop))
+        _require_choice("--precision", self.precision, get_args(Precision))
 
 
 @dataclass(frozen=True)
@@ -60,4 +108,101 @@ class FeatureSettings:
     preprocessing: Preprocessing
     sampling: Sampling
     precision: str
-    """"fp32", "fp16" or "bf16", which count as one kind, or an 8-bit scheme and calibration."""
+    """fp32, fp16 or bf16, which count as one kind, or an 8-bit scheme and calibration."""
+
+    @property
+    def precision_kind(self) -> str:
+        """What compatible features share of their precision."""
+        return "float" if self.precision in FLOAT_PRECISIONS else self.precision
+
+    def to_json(self) -> dict[str, Any]:
+        """The form stored in shards and models."""
+        stored = asdict(self)
+        stored["preprocessing"].update(
+            mean=list(self.preprocessing.mean), std=list(self.preprocessing.std)
+        )
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "FeatureSettings":
+        """The inverse of `to_json`. Raises InputError if a field is missing or malformed."""
+        try:
+            recipe, sampling = stored["preprocessing"], stored["sampling"]
+            geometry = recipe["geometry"]
+            _require_choice("layer", stored["layer"], get_args(Layer))
+            return cls(
+                backbone=_field(stored, "backbone", str),
+                weights=_field(stored, "weights", str, type(None)),
+                weights_digest=_field(stored, "weights_digest", str),
+                layer=stored["layer"],
+                preprocessing=Preprocessing(
+                    Geometry(
+                        _field(geometry, "size_pixels", int),
+                        _field(geometry, "short_side_pixels", int, type(None)),
+                        _field(geometry, "interpolation", str),
+                    ),
+                    mean=_colour(recipe["mean"]),
+                    std=_colour(recipe["std"]),
+                ),
+                sampling=Sampling(sampling["frames_per_second"], sampling["frame_count"]),
+                precision=_field(stored, "precision", str),
+            )
+        except KeyError as error:
+            raise InputError(f"the feature settings lack {error}") from error
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"the feature settings are malformed: {error}") from error
+
+    def differences(self, other: "FeatureSettings") -> list[str]:
+        """Why the two give incompatible features, each as "what: mine, not other's".
+
+        Sampling is no part of this: a model takes features of any sampling.
+        """
+        found = []
+        if self.weights_digest != other.weights_digest:
+            what = "weights" if self.backbone == other.backbone else "backbone and weights"
+            found.append(f"{what}: {self._describe_weights()}, not {other._describe_weights()}")
+        if self.layer != other.layer:
+            found.append(f"layer: {self.layer}, not {other.layer}")
+        if self.preprocessing != other.preprocessing:
+            mine, theirs = self.preprocessing.describe(), other.preprocessing.describe()
+            found.append(f"preprocessing: {mine}, not {theirs}")
+        if self.precision_kind != other.precision_kind:
+            found.append(f"precision: {self.precision}, not {other.precision}")
+        return found
+
+    def cache_differences(self, other: "FeatureSettings") -> list[str]:
+        """Why the two cannot share a cache, which also holds just one sampling."""
+        found = self.differences(other)
+        if self.sampling != other.sampling:
+            found.append(f"sampling: {self.sampling.describe()}, not {other.sampling.describe()}")
+        return found
+
+    def describe(self) -> str:
+        """One line for people."""
+        crop = "full" if self.preprocessing.geometry.short_side_pixels is None else "centre"
+        return (
+            f"{self._describe_weights()}, layer {self.layer}, crop {crop}, {self.precision}, "
+            f"{self.sampling.describe()}"
+        )
+
+    def _describe_weights(self) -> str:
+        digest = self.weights_digest.rpartition(":")[2][:12]
+        return f"{self.backbone} ({self.weights or 'hub'} weights, digest {digest})"
+
+
+def _require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}: choose from {', '.join(choices)}.")
+
+
+def _field(stored: dict[str, Any], name: str, *kinds: type) -> Any:
+    if not isinstance(stored[name], kinds):
+        raise TypeError(f"{name} is {stored[name]!r}")
+    return stored[name]
+
+
+def _colour(values: list[float]) -> tuple[float, float, float]:
+    red, green, blue = map(float, values)
+    if not math.isfinite(red + green + blue):
+        raise ValueError(f"{values} is not finite")
+    return red, green, blue

@@ -1,0 +1,45 @@
+"""Tells files apart by content, without reading the whole of a large one."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+# Stored fingerprints depend on these two numbers.
+BLOCK_BYTES = 64 << 10
+BLOCK_COUNT = 32
+WHOLE_FILE_BYTES = BLOCK_BYTES * BLOCK_COUNT
+
+
+@dataclass(frozen=True, slots=True)
+class FileState:
+    """What `stat` says. While it stays the same, the file need not be read again."""
+
+    size_bytes: int
+    modified_ns: int
+    changed_ns: int
+    """The inode's change time, which also shows swapped files and a restored `modified_ns`."""
+
+
+def file_state(path: Path) -> FileState:
+    """Raises OSError."""
+    status = path.stat()
+    # Archives leave times that do not fit the stored 64 bits.
+    modified_ns, changed_ns = (
+        max(-(2**63), min(time_ns, 2**63 - 1))
+        for time_ns in (status.st_mtime_ns, status.st_ctime_ns)
+    )
+    return FileState(status.st_size, modified_ns, changed_ns)
+
+
+def fingerprint(path: Path, size_bytes: int) -> str:
+    """A digest of the size and of 2 MiB spread evenly from first byte to last. Raises OSError."""
+    digest = hashlib.sha256(size_bytes.to_bytes(8, "little"))
+    if size_bytes:  # A pipe has no size, and opening it would block.
+        with path.open("rb") as file:
+            if size_bytes <= WHOLE_FILE_BYTES:
+                digest.update(file.read(size_bytes))
+            else:
+                for block in range(BLOCK_COUNT):
+                    file.seek(block * (size_bytes - BLOCK_BYTES) // (BLOCK_COUNT - 1))
+                    digest.update(file.read(BLOCK_BYTES))
+    return digest.hexdigest()[:32]

@@ -1,0 +1,77 @@
+"""The stored form of a shard, shared by its reader and its writer. See docs/cache.md."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+FORMAT = "milhead-features"
+FORMAT_VERSION = 1
+
+FEATURE_TYPE = np.dtype("<f2")
+TIME_TYPE = np.dtype("<f8")
+TEXT = "text"
+"""A column of fixed-length UTF-8, as wide as its longest value."""
+
+_FILE_COLUMNS = {
+    "root": TEXT,
+    "fingerprint": TEXT,
+    "size_bytes": "<i8",
+    "modified_ns": "<i8",
+    "changed_ns": "<i8",
+    "stamp": "<i8",
+}
+TABLES = {
+    "entries": {**_FILE_COLUMNS, "duration_seconds": "<f8", "checksum": "<u4", "damage": TEXT},
+    "retired": {"video": TEXT, "stamp": "<i8", "successor": TEXT},
+    "sightings": {"video": TEXT, **_FILE_COLUMNS},
+}
+
+
+def encode_text(values: Iterable[str]) -> np.ndarray:
+    """Fixed-length UTF-8. A file name that is not valid text keeps its own bytes."""
+    encoded = np.array([value.encode(errors="surrogateescape") for value in values], dtype="S")
+    return encoded.view(h5py.string_dtype("utf-8", encoded.itemsize))
+
+
+def decode_text(values: np.ndarray) -> list[str]:
+    """The inverse of `encode_text`; also takes variable-length strings."""
+    return [value.decode(errors="surrogateescape") for value in values.tolist()]
+
+
+def build_table(table: str, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    """One of `TABLES`, as a packed structured array."""
+    columns = {
+        name: encode_text(row[name] for row in rows)
+        if kind == TEXT
+        else np.array([row[name] for row in rows], dtype=kind)
+        for name, kind in TABLES[table].items()
+    }
+    packed = np.empty(len(rows), [(name, column.dtype) for name, column in columns.items()])
+    for name, column in columns.items():
+        packed[name] = column
+    return packed
+
+
+def index_checksum(settings_json: bytes, index: Mapping[str, np.ndarray]) -> int:
+    """CRC-32 of everything in a shard but its rows."""
+    checksum = zlib.crc32(settings_json)
+    for name in ("offsets", "videos", *TABLES):
+        if name in index:
+            checksum = zlib.crc32(index[name].tobytes(), checksum)
+    return checksum
+
+
+def rows_checksum(features: Iterable[np.ndarray], times_seconds: np.ndarray) -> int:
+    """CRC-32 of one video's features, given in blocks of rows, and then of its times."""
+    checksum = 0
+    for block in features:
+        checksum = zlib.crc32(block.data, checksum)
+    return zlib.crc32(times_seconds.data, checksum)
+
+
+def all_finite(features: np.ndarray) -> bool:
+    """`np.isfinite(features).all()` for float16, which NumPy does one value at a time."""
+    return bool((features.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
