@@ -1,0 +1,53 @@
+"""What the decoder pool is asked, and what it answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extract.settings import Geometry, Sampling
+
+
+@dataclass(frozen=True)
+class DecodeJob:
+    """The sampled frames of one video."""
+
+    path: Path
+    sampling: Sampling
+    geometry: Geometry
+    after_seconds: float | None = None
+    """Only the sampled frames later than this, to resume inside a long video."""
+
+
+@dataclass(frozen=True)
+class Frames:
+    """The next few frames of a job."""
+
+    job_index: int
+    times_seconds: NDArray[np.float64]
+    pixels: NDArray[np.uint8]
+    """RGB [frames, size, size, 3]."""
+    planned_count: int
+    """How many frames the whole job should give. A damaged video may give fewer."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A job has given all its frames."""
+
+    job_index: int
+    duration_seconds: float
+    damage: str | None
+    """Why the video is partial, if it is."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A job is given up, perhaps after some of its frames."""
+
+    job_index: int
+    reason: str
+
+
+Event = Frames | Finished | Failed
