@@ -1,0 +1,60 @@
+"""Labels as training and scoring take them: matched to a cache, one row a video."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from milhead.labels.matching import with_closest
+from milhead.labels.wording import counted, first_few
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The videos that have both features and labels."""
+
+    source: str
+    """Where the labels came from and which splits were made automatically, in words."""
+    tags: tuple[str, ...]
+    videos: tuple[str, ...]
+    """The cache's own names, in the cache's order."""
+    targets: NDArray[np.bool_]
+    """[videos, tags]"""
+    splits: tuple[str, ...]
+    """For each video "train", "val", "test", or "" where none was given."""
+    groups: tuple[str, ...]
+    """Videos of one group stay on one side of every automatic split. "" is no group."""
+    missing: tuple[str, ...] = ()
+    """Labelled, but without features; as the label file names them."""
+    unlabelled: tuple[str, ...] = ()
+    """With features, but without labels."""
+
+    def describe(self) -> str:
+        """Where the labels came from, with counts, in one to three lines."""
+        sizes = Counter(self.splits)
+        details = [
+            f"{sizes[split]:,} {split or 'with no split'}"
+            for split in ("train", "val", "test", "")
+            if sizes[split] and any(sizes)
+        ]
+        if untagged := np.count_nonzero(~self.targets.any(axis=1)):
+            details.append(f"{untagged:,} with no tag")
+        lines = [
+            f"Labels from {self.source}: {counted(len(self.videos), 'video')}"
+            + (f" ({', '.join(details)})" if details else "")
+            + f", {counted(len(self.tags), 'tag')}"
+        ]
+        if self.missing:
+            examples = first_few(
+                self.missing, lambda name: with_closest(name, self.unlabelled, self.videos)
+            )
+            lines.append(
+                f"{counted(len(self.missing), 'labelled video')} with no features: {examples}"
+            )
+        if self.unlabelled:
+            lines.append(
+                f"{counted(len(self.unlabelled), 'cached video')} with no label, left out: "
+                + first_few(self.unlabelled)
+            )
+        return "\n".join(lines)
