@@ -1,6 +1,8 @@
 """The feature cache, as its readers see it. The format is described in docs/cache.md."""
 
 import contextlib
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +20,8 @@ from extract.settings import FeatureSettings
 from extract.shards import DamagedShardError, ShardIndex, read_index
 
 Indices = Sequence[int] | np.ndarray
+# How a name spells a byte of a file name that is not UTF-8.
+_ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,13 @@ class FeatureCache:
     def video_path(self, index: int) -> Path | None:
         """Where the video was last seen, if that is known."""
         root = self.catalogue.texts[self.catalogue.records["root"][index]]
-        return Path(root, self.names[index]) if root else None
+        if not root:
+            return None
+        path = Path(root, self.names[index])
+        if "\\x" in self.names[index] and not os.path.lexists(path):
+            raw = _ESCAPED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), self.names[index])
+            return Path(root, raw)
+        return path
 
     def damage(self, index: int) -> str | None:
         """Why only a part of the video could be decoded."""

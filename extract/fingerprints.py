@@ -1,13 +1,18 @@
 """Tells files apart by content, without reading the whole of a large one."""
 
 import hashlib
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # Stored fingerprints depend on these two numbers.
 BLOCK_BYTES = 64 << 10
 BLOCK_COUNT = 32
 WHOLE_FILE_BYTES = BLOCK_BYTES * BLOCK_COUNT
+
+_READERS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +23,18 @@ class FileState:
     modified_ns: int
     changed_ns: int
     """The inode's change time, which also shows swapped files and a restored `modified_ns`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A video's file: its name in the cache, where it is and what it holds."""
+
+    name: str
+    root: Path
+    path: Path
+    state: FileState
+    fingerprint: str = ""
+    """Empty until the file has been read."""
 
 
 def file_state(path: Path) -> FileState:
@@ -43,3 +60,30 @@ def fingerprint(path: Path, size_bytes: int) -> str:
                     file.seek(block * (size_bytes - BLOCK_BYTES) // (BLOCK_COUNT - 1))
                     digest.update(file.read(BLOCK_BYTES))
     return digest.hexdigest()[:32]
+
+
+def with_fingerprints(sources: Iterable[Source]) -> Iterator[Source]:
+    """The sources in order, fingerprinted a few ahead, which hides a network disk's delays.
+
+    A file that cannot be read is left without a fingerprint.
+    """
+    readers = ThreadPoolExecutor(_READERS, thread_name_prefix="fingerprint")
+    ahead: deque[Future[Source]] = deque()
+    try:
+        for source in sources:
+            ahead.append(readers.submit(_with_fingerprint, source))
+            if len(ahead) > 2 * _READERS:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        readers.shutdown(wait=False, cancel_futures=True)
+
+
+def _with_fingerprint(source: Source) -> Source:
+    if source.fingerprint:
+        return source
+    try:
+        return replace(source, fingerprint=fingerprint(source.path, source.state.size_bytes))
+    except OSError:
+        return source

@@ -18,7 +18,7 @@ FLOAT_PRECISIONS = ("fp32", "fp16", "bf16")
 
 @dataclass(frozen=True)
 class Sampling:
-    """Which frames to take: an exact grid, a number of spans or, with neither, about one a second."""
+    """Which frames to take: an exact grid, a number of spans or, by default, about one a second."""
 
     frames_per_second: float | None = None
     frame_count: int | None = None

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class ShardIndex:
-    """A shard's videos. `tables` are those of `layout.TABLES`, of which `entries` is never absent."""
+    """A shard's videos. `tables` are those of `layout.TABLES`; `entries` is always there."""
 
     shard: Shard
     names: list[str]
@@ -77,9 +78,9 @@ def open_shard(path: Path) -> Iterator[h5py.File]:
             yield file
     except FileNotFoundError:
         raise
-    except PermissionError as error:
-        raise InputError(f"{path} cannot be read: permission denied.") from error
     except _HDF5_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:  # The system's failure, not the file's.
+            raise InputError(f"{path} cannot be read: {os.strerror(error.errno)}.") from error
         if is_our_shard(path):
             raise DamagedShardError(path, f"HDF5 cannot read it ({error})") from error
         raise InputError(

@@ -17,7 +17,7 @@ import numpy as np
 from extract import layout
 from extract.cache import read_indexes
 from extract.errors import InputError
-from extract.fingerprints import FileState
+from extract.fingerprints import Source
 from extract.folder import new_shard_path, new_working_path, shard_paths, writing_to
 from extract.settings import FeatureSettings
 
@@ -25,14 +25,8 @@ SHARD_BYTES = 128 << 20
 """Callers close a shard once it holds this much."""
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    """A video's file: its name in the cache, where it is and what it holds."""
-
-    name: str
-    root: Path
-    fingerprint: str
-    state: FileState
+Retirements = tuple[tuple[str, int], ...]
+"""The name and stamp of each entry that a new one takes the place of."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +40,7 @@ class Entry:
     checksum: int
     duration_seconds: float
     damage: str | None = None
-    retires: tuple[tuple[str, int], ...] = ()
-    """The name and stamp of each entry that this one takes the place of."""
+    retires: Retirements = ()
 
 
 class ShardWriter:

@@ -5,10 +5,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from extract.fingerprints import FileState
+from extract.fingerprints import FileState, Source
 from extract.layout import rows_checksum
 from extract.settings import FeatureSettings, Geometry, Preprocessing, Sampling
-from extract.writing import Entry, ShardWriter, Source
+from extract.writing import Entry, ShardWriter
 
 SETTINGS = FeatureSettings(
     backbone="resnet18",
@@ -26,7 +26,8 @@ def make_entry(name, features, *, root="/videos", fingerprint=None, **fields):
     features = np.ascontiguousarray(features, dtype=np.float16)
     times = np.arange(len(features), dtype=np.float64)
     checksum = rows_checksum([features], times)
-    source = Source(name, Path(root), fingerprint or f"{checksum:032x}", FileState(1, 2, 3))
+    fingerprint = fingerprint or f"{checksum:032x}"
+    source = Source(name, Path(root), Path(root, name), FileState(1, 2, 3), fingerprint)
     return Entry(source, times, lambda: [features], checksum, float(len(features)), **fields)
 
 
