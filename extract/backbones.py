@@ -9,10 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
+from extract.calibration import Calibration, calibrate
 from extract.errors import InputError
 from extract.layers import ARCHITECTURES, Architecture
 from extract.memo import remembered
 from extract.settings import (
+    FLOAT_PRECISIONS,
     Crop,
     ExtractOptions,
     FeatureSettings,
@@ -156,7 +158,13 @@ class Checkpoint:
             return recipe
         return replace(recipe, geometry=replace(recipe.geometry, short_side_pixels=None))
 
-    def settings(self, precision: str) -> FeatureSettings:
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        architecture = self.backbone.architecture
+        in_8_bits = self.options.precision == "8bit"
+        return calibrate(self, architecture) if architecture and in_8_bits else None
+
+    def settings(self, float_precision: str) -> FeatureSettings:
         options = self.options
         return FeatureSettings(
             backbone=options.backbone,
@@ -165,7 +173,7 @@ class Checkpoint:
             layer=options.layer,
             preprocessing=self.preprocessing,
             sampling=options.sampling,
-            precision=precision,
+            precision=self.calibration.name if self.calibration else float_precision,
         )
 
     def misfit(self, reason: object) -> InputError:
@@ -229,10 +237,7 @@ def resolve_settings(options: ExtractOptions) -> FeatureSettings:
 
     No device is looked at, so `auto` is given as "fp32", which is of the same kind.
     """
-    checkpoint = Checkpoint(options)
-    if options.precision == "8bit":
-        raise InputError("--precision 8bit is not available yet. Use --precision auto")
-    return checkpoint.settings("fp32")
+    return Checkpoint(options).settings("fp32")
 
 
 def options_for(settings: FeatureSettings, weights: str | None = None) -> ExtractOptions:
@@ -242,6 +247,6 @@ def options_for(settings: FeatureSettings, weights: str | None = None) -> Extrac
         weights=weights or settings.weights,
         layer=settings.layer,
         crop="full" if settings.preprocessing.geometry.short_side_pixels is None else "centre",
-        precision="auto" if settings.precision in ("fp32", "fp16", "bf16") else "8bit",
+        precision="auto" if settings.precision in FLOAT_PRECISIONS else "8bit",
         sampling=settings.sampling,
     )

@@ -41,6 +41,10 @@ def has_fused_operators() -> bool:
     return _has_onednn() and _cpu_has("avx2")
 
 
+def has_matrix_units() -> bool:
+    return _cpu_has("amx_bf16")
+
+
 def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 

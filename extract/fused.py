@@ -1,30 +1,62 @@
 """Convolution, residual sum and ReLU as one oneDNN operator, on weights packed once."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from extract.devices import has_matrix_units
 from extract.layers import Convolution, MaxPool
 from extract.operators import PlainOperators, folded_weights
+from extract.settings import Preprocessing
+from extract.weights import Tensors
+from extract.winograd import WinogradConvolution, repays_transforms
 
 _onednn = torch.ops.mkldnn
 
 
 class FusedOperators(PlainOperators):
-    """For x86 CPUs, in float32 or bfloat16."""
+    """For one frame at a time on an x86 CPU, in float32 or bfloat16."""
+
+    def __init__(self, tensors: Tensors, preprocessing: Preprocessing, dtype: torch.dtype) -> None:
+        super().__init__(tensors, preprocessing, torch.device("cpu"), dtype)
+        # Matrix units multiply so fast that Winograd's transforms would be most of the work.
+        self._multiplications_dominate = not (dtype == torch.bfloat16 and has_matrix_units())
+        self._winograd: dict[str, WinogradConvolution] = {}
+        self.rounding_errors: dict[str, Tensor] = {}
 
     def prepare(self, layer: Convolution) -> None:
         weight, bias = folded_weights(layer, self._tensors)
-        packed = _onednn._reorder_convolution_weight(
-            weight.to(self._dtype), *_window(layer), input_shape(layer)
-        )
-        self._weights[layer.name] = packed, bias.to(self._dtype)
+        if self._multiplications_dominate and repays_transforms(layer):
+            convolution = WinogradConvolution(weight, bias, layer.in_pixels, self._dtype)
+            self._winograd[layer.name] = convolution
+            return
+        rounded = weight.to(self._dtype)
+        if layer.norm and self._dtype != weight.dtype:
+            self.rounding_errors[layer.name] = (weight - rounded).sum((2, 3))
+        packed = _onednn._reorder_convolution_weight(rounded, *_window(layer), input_shape(layer))
+        self._weights[layer.name] = packed, bias  # A rounded bias would be the largest error.
+
+    def correct_bias(self, layer: Convolution, maps: Tensor) -> None:
+        if layer.name in self.rounding_errors:
+            _, bias = self._weights[layer.name]
+            bias += self.rounding_errors.pop(layer.name) @ maps.float().mean((0, 2, 3))
 
     def convolve(self, layer: Convolution, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        arguments = (*self._weights[layer.name], *_window(layer))
+        if layer.name in self._winograd:
+            return self._winograd[layer.name](maps)
+        weight, bias = self._weights[layer.name]
         activation = "relu" if layer.relu else "none"
+        convolve = partial(
+            _onednn._convolution_pointwise.default, maps, weight, bias, *_window(layer)
+        )
         if shortcut is None:
-            return _onednn._convolution_pointwise.default(maps, *arguments, activation, [], "")
+            return convolve(activation, [], "")
+        if layer.kernel == 1 and self._dtype != bias.dtype:
+            # The fused sum takes only a rounded bias, which doubles a bottleneck network's error.
+            return convolve("none", [], "").add_(shortcut).relu_()
+        arguments = weight, bias.to(self._dtype), *_window(layer)
         return _onednn._convolution_pointwise_.binary(
             shortcut, maps, *arguments, "add", None, activation, [], None
         )

@@ -3,9 +3,9 @@
 Every precision and device runs these descriptions, so neither timm nor torchvision is imported.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 IMAGENET_CLASS_COUNT = 1000
 NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
@@ -113,6 +113,26 @@ def run_trunk(trunk: Sequence[Step], maps: Maps, operators: Operators[Maps]) -> 
             maps = run_trunk(step.branch[:-1], maps, operators)
             maps = operators.convolve(step.branch[-1], maps, shortcut)
     return maps
+
+
+@dataclass
+class Watched(Generic[Maps]):
+    """Operators that show each convolution's input or output to a callback."""
+
+    operators: Operators[Maps]
+    on_input: Callable[[Convolution, Maps], None] | None = None
+    on_output: Callable[[Convolution, Maps], None] | None = None
+
+    def convolve(self, layer: Convolution, maps: Maps, shortcut: Maps | None = None) -> Maps:
+        if self.on_input:
+            self.on_input(layer, maps)
+        maps = self.operators.convolve(layer, maps, shortcut)
+        if self.on_output:
+            self.on_output(layer, maps)
+        return maps
+
+    def pool(self, layer: MaxPool, maps: Maps) -> Maps:
+        return self.operators.pool(layer, maps)
 
 
 def _vgg(*depths: int) -> Architecture:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +11,16 @@ from torch import Tensor
 from extract.backbones import Checkpoint
 from extract.devices import has_fused_operators
 from extract.fused import FusedOperators
-from extract.layers import Architecture, Convolution, Linear, Operators, run_trunk
-from extract.operators import Normaliser, PlainOperators
+from extract.layers import Architecture, Linear, Watched, run_trunk
+from extract.operators import Normaliser, PlainOperators, linear_function
+from extract.pictures import calibration_picture
+from extract.quantised import QuantisedOperators
 
 Function = Callable[[Tensor], Tensor]
 MapFunction = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 _CPU_BLOCK_OUTPUTS = 128
+_TYPICAL_PICTURE = 0
 
 
 @dataclass(frozen=True)
@@ -29,55 +32,52 @@ class Model:
     """Each layer as blocks of its outputs, which can be computed side by side."""
 
 
-class NetworkOperators(Operators[Any], Protocol):
-    def prepare(self, layer: Convolution) -> None:
-        """Convert and keep the layer's weights."""
-
-    def enter(self, pixels: Tensor) -> Any:
-        """uint8 frames to the first layer's input."""
-
-    def leave(self, maps: Any) -> Tensor:
-        """The trunk's output as floats [n, channels, height, width]."""
-
-    def linear(self, weight: Tensor, bias: Tensor, relu: bool) -> Function: ...
-
-
 def build_model(
     checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, map_over: MapFunction = map
 ) -> Model:
-    """`map_over` may spread the conversion of the weights over threads."""
+    """`dtype` is that of whatever is not in 8 bits. `map_over` may spread the work over threads."""
     architecture = checkpoint.backbone.architecture
     if architecture is None:
         return _timm_model(checkpoint, device, dtype, map_over)
-    fused = device.type == "cpu" and has_fused_operators()
-    kind = FusedOperators if fused else PlainOperators
-    operators = kind(checkpoint.tensors, checkpoint.preprocessing, device, dtype)
-    return described_model(checkpoint, architecture, operators, device, map_over)
+    operators = _choose_operators(checkpoint, architecture, device, dtype)
 
-
-def described_model(
-    checkpoint: Checkpoint,
-    architecture: Architecture,
-    operators: NetworkOperators,
-    device: torch.device,
-    map_over: MapFunction,
-) -> Model:
     def trunk(pixels: Tensor) -> Tensor:
         maps = operators.leave(run_trunk(architecture.trunk, operators.enter(pixels), operators))
-        return maps.flatten(1) if architecture.hidden else maps.mean((2, 3), dtype=torch.float32)
+        return maps.flatten(1) if architecture.hidden else maps.float().mean((2, 3))
+
+    def correct_biases(index: int) -> None:
+        """Give back to each bias what rounding the weights took from a typical input's sums."""
+        picture = calibration_picture(index, checkpoint.preprocessing.geometry.size_pixels)
+        maps = operators.enter(torch.from_numpy(picture[None]))
+        run_trunk(architecture.trunk, maps, Watched(operators, on_input=operators.correct_bias))
 
     def blocks(layer: Linear) -> list[Function]:
         weight = torch.from_numpy(checkpoint.tensors[f"{layer.name}.weight"])
         bias = torch.from_numpy(checkpoint.tensors[f"{layer.name}.bias"])
         outputs = _CPU_BLOCK_OUTPUTS if device.type == "cpu" else len(bias)
         pairs = zip(weight.split(outputs), bias.split(outputs), strict=True)
-        return list(map_over(lambda pair: operators.linear(pair[0], pair[1], layer.relu), pairs))
+        convert = partial(linear_function, relu=layer.relu, device=device, dtype=dtype)
+        return list(map_over(lambda pair: convert(*pair), pairs))
 
     list(map_over(operators.prepare, architecture.convolutions()))
+    if isinstance(operators, FusedOperators | QuantisedOperators) and operators.rounding_errors:
+        list(map_over(correct_biases, [_TYPICAL_PICTURE]))
     layers, feature_dim = architecture.hidden, architecture.classifier.in_features
     if checkpoint.options.layer == "logits":
         layers, feature_dim = (*layers, architecture.classifier), checkpoint.class_count
     return Model(trunk, feature_dim, [blocks(layer) for layer in layers])
+
+
+def _choose_operators(
+    checkpoint: Checkpoint, architecture: Architecture, device: torch.device, dtype: torch.dtype
+) -> Any:
+    tensors, recipe = checkpoint.tensors, checkpoint.preprocessing
+    if checkpoint.calibration:
+        first = next(architecture.convolutions())
+        return QuantisedOperators(tensors, recipe, first, checkpoint.calibration)
+    if device.type == "cpu" and has_fused_operators():
+        return FusedOperators(tensors, recipe, dtype)
+    return PlainOperators(tensors, recipe, device, dtype)
 
 
 def _timm_model(

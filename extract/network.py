@@ -10,14 +10,16 @@ from extract.backbones import Checkpoint
 from extract.devices import choose_devices, fastest_float
 from extract.errors import InputError
 from extract.models import build_model
-from extract.runners import CoreThreads, CpuRunner, GpuRunner, is_out_of_memory, no_memory_error
+from extract.quantised import has_exact_8bit
+from extract.runners import CpuRunner, GpuRunner, is_out_of_memory, no_memory_error
 from extract.settings import ExtractOptions, FeatureSettings
+from extract.threads import CoreThreads
 
 _PRECISION_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 class FeatureNetwork:
-    """A loaded backbone. Call it on uint8 frames [n, size, size, 3] for float16 [n, feature_dim]."""
+    """A loaded backbone: call it on uint8 frames [n, size, size, 3] for float16 [n, dim]."""
 
     def __init__(self, settings: FeatureSettings, runners: Sequence[CpuRunner | GpuRunner]) -> None:
         self.settings = settings
@@ -37,11 +39,11 @@ class FeatureNetwork:
             return np.empty((0, self.feature_dim), np.float16)
         frames = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
         if len(self._runners) == 1:
-            features = self._runners[0](frames).numpy()
+            features = self._runners[0](frames)
         else:
             shares = frames.chunk(len(self._runners))
             results = self._threads.map(lambda run, share: run(share), self._runners, shares)
-            features = np.concatenate([result.numpy() for result in results])
+            features = np.concatenate(list(results))
         if not np.isfinite(features).all():
             raise self._overflow_error()
         return features
@@ -56,11 +58,11 @@ class FeatureNetwork:
 
 def load_network(options: ExtractOptions, device: str | None = None) -> FeatureNetwork:
     """The network on the named device; by default one GPU if there is one, with "all" every GPU."""
-    devices = choose_devices(device)
+    devices = _8bit_devices(device) if options.precision == "8bit" else choose_devices(device)
     checkpoint = Checkpoint(options)
-    if options.precision == "8bit":
-        raise InputError("--precision 8bit is not available yet. Use --precision auto")
     dtype = torch.float32 if options.precision == "fp32" else fastest_float(devices[0])
+    if dtype == torch.float32 and devices[0].type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # Its default keeps no more digits than fp16.
     runners = [_load_runner(checkpoint, device, dtype) for device in devices]
     return FeatureNetwork(checkpoint.settings(_PRECISION_NAMES[dtype]), runners)
 
@@ -70,6 +72,22 @@ def load_module(options: ExtractOptions) -> torch.nn.Module:
     from extract import timm_modules
 
     return timm_modules.load_module(Checkpoint(options))
+
+
+def _8bit_devices(name: str | None) -> list[torch.device]:
+    devices = choose_devices(name or "cpu")
+    if devices[0].type != "cpu":
+        raise InputError(
+            f"--precision 8bit runs on the CPU, not on {devices[0]}. "
+            "Use --precision auto on a GPU, or --device cpu"
+        )
+    if not has_exact_8bit():
+        raise InputError(
+            "--precision 8bit needs an x86 CPU with the VNNI instructions, which this machine "
+            "lacks. Extract with --precision auto; a model trained on 8-bit features needs such "
+            "a CPU to tag new videos"
+        )
+    return devices
 
 
 def _load_runner(

@@ -74,11 +74,14 @@ class PlainOperators:
     def leave(self, maps: Tensor) -> Tensor:
         return maps
 
-    def linear(self, weight: Tensor, bias: Tensor, relu: bool) -> Callable[[Tensor], Tensor]:
-        weight, bias = weight.to(self._device, self._dtype), bias.to(self._device, self._dtype)
 
-        def multiply(rows: Tensor) -> Tensor:
-            rows = functional.linear(rows.to(weight.dtype), weight, bias)
-            return rows.relu_() if relu else rows
+def linear_function(
+    weight: Tensor, bias: Tensor, relu: bool, device: torch.device, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
+    weight, bias = weight.to(device, dtype), bias.to(device, dtype)
 
-        return multiply
+    def multiply(rows: Tensor) -> Tensor:
+        rows = functional.linear(rows.to(dtype), weight, bias)
+        return rows.relu_() if relu else rows
+
+    return multiply

@@ -1,66 +1,21 @@
 """Running a model over frames: one frame a core on the CPU, and in large batches on a GPU."""
 
-import ctypes
 import logging
 import math
-import os
-import platform
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from extract.cores import usable_cores
 from extract.errors import InputError
 from extract.models import Model
+from extract.threads import CoreThreads
 
 logger = logging.getLogger(__name__)
 
 _LINEAR_ROWS = 32
 _GPU_BATCH_FRAMES = {"cuda": 128, "mps": 32}
 _GPU_BATCHES_A_CALL = 4
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
-
-
-class CoreThreads(ThreadPoolExecutor):
-    """A thread for each core, in which torch uses no further threads.
-
-    With no OpenMP team there is no barrier to spin at while a decoder has one of the cores,
-    and no sum whose order depends on the number of cores.
-    """
-
-    def __init__(self) -> None:
-        _keep_freed_memory()
-        callers_count = torch.get_num_threads()
-        self.count = min(usable_cores(), callers_count)
-        super().__init__(self.count, thread_name_prefix="network")
-        everyone = threading.Barrier(self.count)
-
-        def start(_: int) -> None:
-            torch.get_num_threads()  # A thread's first call resets its count to the process's.
-            torch.set_num_threads(1)
-            torch.set_grad_enabled(False)
-            everyone.wait()
-
-        try:
-            list(self.map(start, range(self.count)))
-        except BaseException:
-            everyone.abort()
-            raise
-        finally:
-            torch.set_num_threads(callers_count)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc giving each feature map back to the kernel, only to fault it in again."""
-    tuned_by_user = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not tuned_by_user:
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 class CpuRunner:
@@ -70,23 +25,25 @@ class CpuRunner:
         self.model, self._threads = model, threads
         self.batch_frames = _LINEAR_ROWS * math.ceil(8 * threads.count / _LINEAR_ROWS)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        return torch.cat([self._run(batch) for batch in pixels.split(self.batch_frames)])
+    def __call__(self, pixels: Tensor) -> np.ndarray:
+        features = np.empty((len(pixels), self.model.feature_dim), np.float16)
+        for first in range(0, len(pixels), self.batch_frames):
+            frames = pixels[first : first + self.batch_frames].split(1)
+            rows = list(self._threads.map(self.model.trunk, frames))
+            for start in range(0, len(rows), _LINEAR_ROWS):
+                finished = self._finish(rows[start : start + _LINEAR_ROWS])
+                features[first + start :][: len(finished)] = finished
+        return features
 
-    def _run(self, pixels: Tensor) -> Tensor:
-        rows = list(self._threads.map(self.model.trunk, pixels.split(1)))
-        starts = range(0, len(rows), _LINEAR_ROWS)
-        return torch.cat([self._finish(rows[start : start + _LINEAR_ROWS]) for start in starts])
-
-    def _finish(self, frames: list[Tensor]) -> Tensor:
+    def _finish(self, frames: list[Tensor]) -> np.ndarray:
         """The linear layers, whose weights are too large to read once for every frame."""
-        rows = torch.cat(frames)
-        if self.model.linear_layers:
-            rows = functional.pad(rows, (0, 0, 0, _LINEAR_ROWS - len(rows)))
+        # Even copies go to our threads: on the caller's, torch would wake an OpenMP team.
+        submit, count = self._threads.submit, len(frames)
+        rows = submit(torch.cat, frames + frames[:1] * (_LINEAR_ROWS - count)).result()
         for blocks in self.model.linear_layers:
-            outputs = [self._threads.submit(partial(block, rows)) for block in blocks]
-            rows = torch.cat([output.result() for output in outputs], dim=1)
-        return rows[: len(frames)].half()
+            outputs = [submit(block, rows) for block in blocks]
+            rows = submit(torch.cat, [output.result() for output in outputs], dim=1).result()
+        return submit(rows[:count].half).result().numpy()
 
 
 class GpuRunner:
@@ -98,12 +55,12 @@ class GpuRunner:
         self.batch_frames = _GPU_BATCHES_A_CALL * self._batch_size
         self._uploads = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def __call__(self, pixels: Tensor) -> np.ndarray:
         while True:
             try:
                 with torch.inference_mode():
                     batches = pixels.split(self._batch_size)
-                    return torch.cat([self._run(batch) for batch in batches]).cpu()
+                    return torch.cat([self._run(batch) for batch in batches]).cpu().numpy()
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise

@@ -28,7 +28,12 @@ def load_module(checkpoint: Checkpoint) -> FeatureModule:
     """The network in float32 on the CPU, in evaluation mode, with trainable parameters."""
     state = {name: torch.from_numpy(value) for name, value in checkpoint.tensors.items()}
     # Loading as "pretrained" lets timm convert older layouts and resize position embeddings.
-    source = {"state_dict": state, "num_classes": checkpoint.class_count, "custom_load": False}
+    source = {
+        "state_dict": state,
+        "num_classes": checkpoint.class_count,
+        "label_offset": 0,
+        "custom_load": False,
+    }
     try:
         model = _create(
             checkpoint.backbone,
