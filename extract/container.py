@@ -34,7 +34,10 @@ class Container:
             file = stack.enter_context(_open_file(self.path, self.on_progress))
             self._input = stack.enter_context(_open_input(file))
             self.format = self._input.format
+            self.family = self.format.name.split(",")[0]
             self.stream = _picture_stream(self._input)
+            self.tick_seconds = float(self.stream.time_base or 0) or 1 / 90_000
+            self.may_restart_clock = bool(self.format.flags & av.format.Flags.ts_discont.value)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -111,7 +114,7 @@ def _open_input(file: _File) -> InputContainer:
     # FFmpeg gets an open file and no protocol, so it cannot follow a playlist or a reference.
     options = {"protocol_whitelist": "none", "max_pixels": str(2 * MAX_PIXELS)}
     try:
-        return av.open(file, "r", options=options)
+        return av.open(file, "r", options=options, buffer_size=1 << 17)
     except (av.FFmpegError, OSError) as error:
         file.seek(0)
         start = file.read(256)

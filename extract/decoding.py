@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from extract.container import Container, check_picture_size
 from extract.errors import InputError
 from extract.fetching import FrameFetcher
-from extract.packets import scan_packets
+from extract.packets import read_packet_table
 from extract.picture import PictureConverter
 from extract.sampling import Selection, select_frames
 from extract.settings import Geometry, Sampling
@@ -29,7 +29,7 @@ class VideoReader:
             stream = self._container.stream
             stated, coded = stream.sample_aspect_ratio, stream.codec_context.sample_aspect_ratio
             self._container_aspect = stated if stated != coded else None
-            self._table = scan_packets(self._container)
+            self._table = read_packet_table(self._container)
             self._fetcher = FrameFetcher(self._container, self._table)
             self.timeline, self._packets = self._table.timeline()
             self._drop_undecodable_start()

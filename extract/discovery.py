@@ -19,6 +19,7 @@ VIDEO_SUFFIXES = _suffixes(
     "wmv wtv xvid y4m"
 )
 AUDIO_SUFFIXES = _suffixes("aac ac3 aif aiff amr flac m4a m4b mka mp2 mp3 oga opus wav wma")
+_MEDIA_SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES
 STILL_SUFFIXES = _suffixes("avif bmp heic heif jpeg jpg png tif tiff webp")
 LIST_SUFFIXES = _suffixes("csv list lst text txt")
 # Previews and deleted files that storage systems keep beside the real ones.
@@ -66,7 +67,7 @@ def find_videos(sources: Sequence[Path]) -> VideoSet:
     if not videos:
         raise InputError(
             f"No videos in {', '.join(map(_printable, sources)) or 'an empty list of paths'}"
-            f"{f' ({len(audio)} audio files have no picture)' if audio else ''}. "
+            f"{' (only audio, which has no picture)' if audio else ''}. "
             "Folders are searched for .mp4, .mov, .mkv, .avi, .webm and other video suffixes; "
             "give any other file by its own path, or in a .txt file with one path a line."
         )
@@ -138,8 +139,8 @@ def _search(top: str) -> Iterator[str]:
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
                 if entry.name not in SYSTEM_FOLDERS:
                     waiting.append((entry.path, above | {real}))
-            elif (suffix := _suffix(entry.name)) in VIDEO_SUFFIXES or suffix in AUDIO_SUFFIXES:
-                yield entry.path
+            elif _suffix(entry.name) in _MEDIA_SUFFIXES and (entry.is_symlink() or entry.is_file()):
+                yield entry.path  # A broken link is kept, to fail by name.
 
 
 def _common_folder(folders: set[str]) -> str:

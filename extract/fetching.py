@@ -7,13 +7,13 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 
+from extract.bitstream import can_skip_frames, may_have_fields
 from extract.container import Container
 from extract.packets import PacketTable
 from extract.seeking import PacketCursor
 
 # How far to go back when a keyframe turns out not to be one.
 LONGEST_RETREAT_PACKETS = 600
-_PROGRESSIVE_FIELD_ORDERS = (0, 1)  # AV_FIELD_UNKNOWN, AV_FIELD_PROGRESSIVE
 
 Decoded = tuple[int, av.VideoFrame]
 """A frame, and the number of the packet whose time it has."""
@@ -27,9 +27,8 @@ class FrameFetcher:
         self._table = table
         self._cursor = PacketCursor(container, table)
         decoder = container.stream.codec_context
-        # The two fields of an interlaced frame may be two packets, and it needs both.
-        self._has_fields = decoder.field_order not in _PROGRESSIVE_FIELD_ORDERS
-        self._can_skip = _can_skip_frames(decoder) and not (self._has_fields or table.is_counted)
+        self._has_fields = may_have_fields(decoder)
+        self._can_skip = can_skip_frames(decoder) and not table.is_counted
         self.first_fault: int | None = None
         """The first packet that was found to be damaged."""
 
@@ -80,7 +79,9 @@ class FrameFetcher:
     def _decode(self, keyframe: int, wanted: list[int]) -> Iterator[Decoded]:
         """Frames in the order shown, from a keyframe until all the wanted ones are out."""
         if not self._table.is_counted:
-            last = max(wanted) + self._has_fields
+            last = max(wanted)
+            if self._has_fields and not self._table.is_shown[last + 1 : last + 2].all():
+                last += 1  # The frame's second field.
             for _, frame in self._feed(keyframe, last, set(wanted)):
                 if frame.pts is not None and 0 <= frame.pts < len(self._table.sizes):
                     yield frame.pts, frame
@@ -90,6 +91,8 @@ class FrameFetcher:
         for fed, frame in self._feed(keyframe, end, set()):
             # The older codecs hold back exactly one frame, also when they drop leading ones.
             number = number + 1 if is_h26x else max(number + 1, fed - 1)
+            while self._has_fields and number < end and not self._table.is_shown[number]:
+                number += 1
             yield min(number, end), frame
             if number >= wanted[-1]:
                 return
@@ -132,12 +135,3 @@ class FrameFetcher:
     def _note_fault(self, number: int) -> None:
         if self.first_fault is None:
             self.first_fault = number
-
-
-def _can_skip_frames(decoder: VideoCodecContext) -> bool:
-    """Whether the frames that FFmpeg calls non-reference are really needed by no other."""
-    if decoder.name == "hevc":
-        # With temporal layers, a higher layer may refer to them. The hvcC header has the count.
-        header = decoder.extradata or b""
-        return len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1
-    return decoder.name in ("h264", "mpeg1video", "mpeg2video", "mpeg4")

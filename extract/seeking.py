@@ -22,7 +22,7 @@ class PacketCursor:
     def __init__(self, container: Container, table: PacketTable) -> None:
         self._container = container
         self._table = table
-        self._can_seek = container.format.name.split(",")[0] in INDEXED_FORMATS
+        self._can_seek = container.family in INDEXED_FORMATS
         self._packets: Iterator[av.Packet] = iter(())
         self._next = len(table.sizes)
         self._kept: dict[int, av.Packet] = {}

@@ -1,4 +1,4 @@
-"""Small videos with the frame number drawn into the picture, so a test can say which frame it got."""
+"""Small videos with the frame number drawn into the picture, so a test can say which it got."""
 
 from fractions import Fraction
 from pathlib import Path
