@@ -23,7 +23,7 @@ SAVE_SECONDS = 8.0
 """With the batch that was in flight, a kill then costs about ten seconds."""
 
 
-class _Stopped(Exception):  # noqa: N818
+class _Stopped(Exception):
     """The run was interrupted while a long video was being copied into its shard."""
 
 

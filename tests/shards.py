@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from extract.cache import open_cache
 from extract.fingerprints import FileState, Source
 from extract.layout import rows_checksum
 from extract.settings import FeatureSettings, Geometry, Preprocessing, Sampling
@@ -53,3 +54,21 @@ def write_own_shard(path, bags, *, storage=None, **replaced):
             if values is not None:
                 file.create_dataset(name, data=values, **(storage or {}))
     return path
+
+
+def contents(path):
+    """{name: (features, times, duration)} as bytes and numbers, to compare whole caches."""
+    cache = open_cache(path)
+    blocks = (cache.read([index]) for index in range(len(cache.names)))
+    return {
+        name: (block.features.tobytes(), block.times_seconds.tolist(), duration_seconds)
+        for name, block, duration_seconds in zip(
+            cache.names, blocks, cache.durations_seconds, strict=True
+        )
+    }
+
+
+def flip_byte(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 0x10
+    path.write_bytes(data)

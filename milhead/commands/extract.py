@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import click
+from milhead.commands.options import device_option, workers_option
 
 from extract.settings import Crop, ExtractOptions, Layer, Precision, Sampling
-from milhead.commands.options import device_option, workers_option
 from milhead.commands.progress import extraction_progress
 
 if TYPE_CHECKING:
