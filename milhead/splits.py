@@ -2,11 +2,13 @@
 
 import logging
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from milhead.labels import Labels
+from milhead.labels.wording import first_few
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +31,9 @@ def complete_splits(labels: Labels, seed: int) -> Labels:
     made = []
     is_given = (splits != "").any()
     splits[splits == ""] = "train"
-    if not is_given:
+    if is_given:
+        _warn_of_divided_groups(labels.groups, splits == "train")
+    else:
         _, held = hold_out(labels, np.arange(len(splits)), TEST_FRACTION, seed)
         splits[held] = "test"
         made += ["test"] if len(held) else []
@@ -45,6 +49,15 @@ def complete_splits(labels: Labels, seed: int) -> Labels:
     return replace(
         labels, source=labels.source + note, splits=tuple(shared[split] for split in splits)
     )
+
+
+def _warn_of_divided_groups(groups: tuple[str, ...], trains: NDArray[np.bool_]) -> None:
+    if divided := set(compress(groups, trains)) & set(compress(groups, ~trains)) - {""}:
+        logger.warning(
+            "The given splits put videos of one group both in and out of training, so scores may "
+            "flatter the model: %s",
+            first_few(sorted(divided)),
+        )
 
 
 def hold_out(

@@ -40,6 +40,11 @@ class LabelFile:
         import chardet
 
         data = self.data
+        if max(data.count(b"\n"), data.count(b"\r")) > MAX_ROWS:
+            raise InputError(
+                f"{self.path} has more than the limit of {MAX_ROWS:,} rows. "
+                "Keep only the rows of the videos that you use"
+            )
         found = chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=ENCODINGS)
         if found["encoding"] is None:
             raise InputError(f"{self.path} is not text or an xlsx workbook. Save it as CSV or xlsx")
@@ -51,17 +56,5 @@ class LabelFile:
 
     def lines(self) -> list[tuple[int, str]]:
         """The lines that are not empty, stripped, with their numbers."""
-        lines = []
-        for number, line in enumerate(self.text(), 1):
-            check_row_count(self.path, number)
-            if line := line.strip():
-                lines.append((number, line))
-        return lines
-
-
-def check_row_count(path: Path, count: int) -> None:
-    if count > MAX_ROWS:
-        raise InputError(
-            f"{path} has more than the limit of {MAX_ROWS:,} rows. "
-            "Keep only the rows of the videos that you use"
-        )
+        numbered = enumerate(map(str.strip, self.text()), 1)
+        return [(number, line) for number, line in numbered if line]

@@ -10,7 +10,7 @@ from milhead.labels import published
 from milhead.labels.files import LabelFile
 from milhead.labels.listing import Entry, Listing
 from milhead.labels.mappings import read_json
-from milhead.labels.matching import split_suffix
+from milhead.labels.names import split_suffix
 from milhead.labels.sheets import COLUMNS, headerless_table, read_sheet
 from milhead.labels.tables import Table, find_table, heading_key
 from milhead.labels.wording import first_few, quoted

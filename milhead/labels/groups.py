@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from extract.errors import InputError
 from milhead.labels.wording import quoted
 
 
 def copies(fingerprints: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Each video whose content an earlier one has, as (the first, this one)."""
+    # Sorting hashes first keeps a dict of a million fingerprints out of memory.
+    hashes = np.fromiter(map(hash, fingerprints), np.int64, len(fingerprints))
+    ordered = np.sort(hashes)
+    repeated = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]) & (hashes != hash(""))
     first_with: dict[str, int] = {}
-    for video, fingerprint in enumerate(fingerprints):
-        if fingerprint and (first := first_with.setdefault(fingerprint, video)) != video:
+    for video in np.flatnonzero(repeated).tolist():
+        if (first := first_with.setdefault(fingerprints[video], video)) != video:
             yield first, video
 
 
@@ -41,6 +47,6 @@ def joined_groups(video_count: int, links: Iterable[tuple[int, str]]) -> tuple[s
     for video, group in links:
         if not joined[video]:
             joined[video] = group
-        elif (first := root(joined[video])) != (second := root(group)):
+        elif group and (first := root(joined[video])) != (second := root(group)):
             parents[max(first, second)] = min(first, second)
     return tuple(map(root, joined) if parents else joined)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from milhead.labels.matching import with_closest
+from milhead.labels.names import with_closest
 from milhead.labels.wording import counted, first_few
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from extract.errors import InputError
 from milhead.labels.files import LabelFile
 from milhead.labels.listing import Entry, Listing, parse_split, split_named
-from milhead.labels.matching import split_suffix
+from milhead.labels.names import split_suffix
 from milhead.labels.sheets import COLUMNS
 from milhead.labels.tables import heading_key
 from milhead.labels.tags import split_tags
@@ -77,9 +77,10 @@ def _entries(path: Path, document: object, split: str) -> Iterator[Entry]:
 
 
 def _maps_tags_to_videos(document: _Object) -> bool:
-    return all(type(value) is list and not split_suffix(key)[1] for key, value in document) and any(
-        split_suffix(str(value[0]))[1] for _, value in document if value
-    )
+    if not all(type(value) is list and not split_suffix(key)[1] for key, value in document):
+        return False
+    firsts = (value[0] for _, value in document if value)
+    return any(isinstance(first, str) and split_suffix(first)[1] for first in firsts)
 
 
 def _entry(path: Path, video: str, value: object, split: str) -> Entry:
@@ -146,15 +147,19 @@ def _text(path: Path, value: object, owner: str) -> str:
         value = int(value)
     if isinstance(value, str | int):
         return str(value).strip()
-    raise InputError(
-        f"{path}: {quoted(owner)} has {quoted(json.dumps(value))} where a name is expected"
-    )
+    raise InputError(f"{path}: {quoted(owner)} has {_shown(value)} where a name is expected")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return "a list" if type(value) is list else "an object"
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _seconds(path: Path, value: object, video: str) -> float:
     try:
-        if math.isfinite(seconds := float(str(value))):
+        if isinstance(value, str | int | float) and math.isfinite(seconds := float(value)):
             return seconds
-    except ValueError:
+    except (ValueError, OverflowError):
         pass
-    raise InputError(f"{path}: {quoted(video)} has the time {quoted(str(value))}. Write seconds")
+    raise InputError(f"{path}: {quoted(video)} has {_shown(value)} for a time. Write seconds")

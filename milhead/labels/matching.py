@@ -1,9 +1,6 @@
 """From the names in a label file to the videos of a cache. No match is better than a wrong one."""
 
-import difflib
-import re
-import unicodedata
-from bisect import bisect_left
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -15,31 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extract.errors import InputError
-from milhead.labels.wording import first_few, quoted
+from milhead.labels.listing import split_named
+from milhead.labels.names import (
+    Name,
+    clip_span,
+    is_absolute,
+    normal_form,
+    split_suffix,
+    stem_of,
+    with_closest,
+    youtube_id,
+)
+from milhead.labels.wording import counted, first_few, quoted
+
+logger = logging.getLogger(__name__)
 
 NO_MATCH = -1
-# Only these end a stem: "take.2" and "Mr.Bean" are whole stems.
-MEDIA_SUFFIXES = frozenset(
-    "3g2 3gp asf avi divx dv f4v flv gif h264 h265 hevc m2ts m2v m4v mjpeg mkv mov mp4 mpeg mpg "  # noqa: SIM905
-    "mts mxf ogv rm rmvb ts vob webm wmv y4m avif bmp jpeg jpg png tif tiff webp".split()
-)
-# A YouTube id alone, or as ActivityNet, Kinetics and yt-dlp put it into file names.
-_YOUTUBE_ID = re.compile(r"(?:v_)?([\w-]{11})(_\d{6}_\d{6})?|.*\[([\w-]{11})\]", re.ASCII)
-_ABSOLUTE = re.compile(r"/|~/|\.\./|[A-Za-z]+:/")
-_FEW_CANDIDATES = 8
-
-
-def split_suffix(name: str) -> tuple[str, str]:
-    """The name without its media suffix, and that suffix in lower case, or ""."""
-    stem, _, suffix = name.rpartition(".")
-    suffix = suffix.lower()
-    return (stem, suffix) if stem and suffix in MEDIA_SUFFIXES else (name, "")
-
-
-def clip_span(name: str) -> tuple[int, int] | None:
-    """The seconds of its source video that a clip named `ID_000417_000427` was cut from."""
-    found = _YOUTUBE_ID.fullmatch(_stem(name))
-    return (int(found[2][1:7]), int(found[2][8:])) if found and found[2] else None
+_FEW_CANDIDATES = 4
+_ALL_AGREE = 10**9
 
 
 def match_names(
@@ -64,55 +54,11 @@ def require_a_match(
         )
 
 
-def with_closest(name: str, *pools: Sequence[str]) -> str:
-    """The name, and the most similar one in the first sorted pool that has any."""
-    for pool in pools:
-        # Comparing with every name of a large cache would take minutes.
-        at = bisect_left(pool, name)
-        by_stem = {_stem(other).casefold(): other for other in pool[max(at - 1000, 0) : at + 1000]}
-        if close := difflib.get_close_matches(_stem(name).casefold()[:200], by_stem, 1, 0.7):
-            return f"{quoted(name)} (the closest is {quoted(by_stem[close[0]])})"
-    return quoted(name)
-
-
-def _normal(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/")
-
-
-def _stem(name: str) -> str:
-    return split_suffix(_normal(name).rpartition("/")[2])[0].strip()
-
-
-class _Name(NamedTuple):
-    folders: list[str]
-    """Innermost first, in lower case."""
-    stem: str
-    suffix: str
-
-    @classmethod
-    def parse(cls, text: str) -> "_Name":
-        folder, _, file = _normal(text).rpartition("/")
-        parts = folder.casefold().split("/")[::-1] if folder else []
-        stem, suffix = split_suffix(file)
-        return cls([part for part in parts if part not in ("", ".")], stem.strip(), suffix)
-
-    def shares_folders(self, other: "_Name") -> bool:
-        """Whether one's folders are the end of the other's."""
-        return all(a == b for a, b in zip(self.folders, other.folders, strict=False))
-
-    def contradicts(self, other: "_Name") -> bool:
-        return (
-            self.stem != other.stem
-            or not self.shares_folders(other)
-            or bool(self.suffix and other.suffix and self.suffix != other.suffix)
-        )
-
-
 class _Fit(NamedTuple):
     """How well a name fits a video. Greater is better."""
 
-    is_explained: bool
-    """The video's own folders and its root's account for all the folders in the name."""
+    root_agreement: int
+    """How many of the folders that the name has above the video's own are those of the root."""
     shared_folders: int
     same_depth: bool
     same_suffix: bool
@@ -141,24 +87,31 @@ class _Matcher:
         self.video_names = video_names
         self.source = source
         spellings = {spelling for root in roots for spelling in (root.absolute(), root.resolve())}
-        self.roots = sorted((_normal(str(root)).rstrip("/") + "/" for root in spellings), key=len)
-        self.root_folders = [_Name.parse(root).folders for root in self.roots]
-        self.by_folder: dict[tuple[int, int], _Index] = {}
+        self.roots = sorted(
+            (normal_form(str(root)).rstrip("/") + "/" for root in spellings), key=len
+        )
+        self.root_folders = [Name.parse(root).folders for root in self.roots]
+        self.by_folder: dict[tuple[_Index, int, int], _Index] = {}
 
     def match(self, names: Sequence[str]) -> NDArray[np.int64]:
         videos = self._exact(names)
-        # Where some paths lead to their videos from the root, one that needs other leading
-        # folders, as `test/cat/0.mp4` does for the root `train`, names another video.
-        anchored = {_is_absolute(names[at]) for at in np.flatnonzero(videos >= 0).tolist()} - {None}
-        unexplained = []
-        for at in np.flatnonzero(videos < 0).tolist():
-            videos[at], is_explained = self._loose(names[at])
-            if not is_explained:
-                unexplained.append(at)
-            elif videos[at] >= 0:
-                anchored.add(_is_absolute(names[at]))
-        videos[[at for at in unexplained if _is_absolute(names[at]) in anchored]] = NO_MATCH
+        agreements = np.where(videos >= 0, _ALL_AGREE, 0)
+        for at in map(int, np.flatnonzero(videos < 0)):
+            videos[at], agreements[at] = self._loose(names[at])
+        if ((videos >= 0) & (agreements < _ALL_AGREE)).any():
+            # Where `train/cat/0.mp4` agrees with the root, `other/cat/1.mp4` is not under it.
+            kinds = np.array([is_absolute(name) for name in names], object)
+            for is_kind in (kinds == kind for kind in (False, True)):
+                videos[is_kind & (agreements < agreements[is_kind].max(initial=0))] = NO_MATCH
         self._settle_rivals(names, videos)
+        if len(moved := np.flatnonzero((videos >= 0) & (agreements < _ALL_AGREE))):
+            logger.info(
+                "%s: ignoring the leading folders of %s, such as %s for the cached %s",
+                self.source,
+                counted(len(moved), "path"),
+                quoted(names[moved[0]]),
+                quoted(self.video_names[videos[moved[0]]]),
+            )
         return videos
 
     def _exact(self, names: Sequence[str]) -> NDArray[np.int64]:
@@ -177,79 +130,92 @@ class _Matcher:
 
     @cached_property
     def by_stem(self) -> _Index:
-        return _Index((_stem(name).casefold(), at) for at, name in enumerate(self.video_names))
+        return _Index((stem_of(name).casefold(), at) for at, name in enumerate(self.video_names))
 
     @cached_property
     def by_id(self) -> _Index:
         def pairs() -> Iterator[tuple[str, int]]:
             for at, name in enumerate(self.video_names):
-                stem = _stem(name)
-                if found := _YOUTUBE_ID.fullmatch(stem):
-                    yield found[1] or found[3], at
-                elif stem.isdigit():  # Spreadsheets drop leading zeros.
+                stem = stem_of(name)
+                if video_id := youtube_id(stem):
+                    yield video_id, at
+                if stem.isdigit():  # Spreadsheets drop leading zeros.
                     yield stem.lstrip("0") or "0", at
                 elif "." in stem and not split_suffix(name)[1]:  # A suffix that we do not know.
                     yield stem.rpartition(".")[0], at
 
         return _Index(pairs())
 
-    def _with_id(self, name: _Name) -> list[int]:
-        if not (found := _YOUTUBE_ID.fullmatch(name.stem)):
-            return [] if name.suffix else self.by_id.get(name.stem)
-        videos = self.by_id.get(found[1] or found[3])
-        if span := clip_span(name.stem):
-            return [at for at in videos if clip_span(self.video_names[at]) in (None, span)]
-        # Any eleven letters look like an id, but `v_my_holidays.mp4` is not `my_holidays.mp4`.
-        return [] if name.suffix else videos
+    @cached_property
+    def folders(self) -> set[str]:
+        """The folders that hold cached videos, with "" for the root."""
+        distinct = {name.rpartition("/")[0] for name in self.video_names}
+        return {normal_form(folder).casefold() for folder in distinct}
 
-    def _loose(self, text: str) -> tuple[int, bool]:
-        """The video that fits best, and whether it explains all the folders in the name."""
-        name = _Name.parse(text)
-        candidates = self.by_stem.get(name.stem.casefold())
-        if candidates and name.folders:
-            candidates = self._narrowed(candidates, name)
-        candidates = candidates or self._with_id(name)
-        if len(candidates) == 1 and not name.folders:
-            return candidates[0], True
+    def _is_other_path(self, name: Name, video: Name) -> bool:
+        """Whether the name is a whole path into another cached folder, not the end of this one."""
+        is_shorter = len(name.folders) < len(video.folders)
+        return is_shorter and "/".join(reversed(name.folders)) in self.folders
+
+    def _with_id(self, name: Name) -> list[int]:
+        span = clip_span(name.stem)
+        # Any eleven letters look like an id, but `v_my_holidays.mp4` is not `my_holidays.mp4`.
+        if name.suffix and not span:
+            return []
+        key = youtube_id(name.stem) or name.stem.removesuffix(".0")  # As pandas writes numbers.
+        return [
+            at
+            for at in self._look_up(self.by_id, key, name)
+            if not span or clip_span(self.video_names[at]) in (None, span)
+        ]
+
+    def _loose(self, text: str) -> tuple[int, int]:
+        """The video that fits best, and that fit's root agreement."""
+        only = self.by_stem.videos.get(stem_of(text).casefold())
+        if isinstance(only, int):  # The usual case, worth settling before anything is parsed.
+            folder = text.replace("\\", "/").rpartition("/")[0]
+            if not folder or folder == self.video_names[only].rpartition("/")[0]:
+                return only, _ALL_AGREE
+        name = Name.parse(text)
+        candidates = self._look_up(self.by_stem, name.stem.casefold(), name) or self._with_id(name)
         fits = [(fit, at) for at in candidates if (fit := self._fit(name, at))]
         if not fits:
-            return NO_MATCH, True
+            return NO_MATCH, 0
         best, video = max(fits)
         if len(tied := [self.video_names[at] for fit, at in fits if fit == best]) > 1:
             raise InputError(
                 f"{self.source}: {quoted(text)} could be {first_few(tied, limit=5)}. "
                 "Name it by its whole path, as listed here"
             )
-        return video, best.is_explained
+        return video, best.root_agreement
 
-    def _narrowed(self, candidates: list[int], name: _Name) -> list[int]:
-        """Keeps matching linear where every folder has its own `video.mp4`."""
+    def _look_up(self, index: _Index, key: str, name: Name) -> list[int]:
+        """Narrowed by folder, which keeps matching linear where each has its own `video.mp4`."""
+        candidates = index.get(key)
         shallower: list[int] = []
         for depth, folder in enumerate(name.folders):
             if len(candidates) <= _FEW_CANDIDATES:
                 break
-            key = candidates[0], depth
-            if key not in self.by_folder:
-                self.by_folder[key] = _Index(
-                    ("".join(_Name.parse(self.video_names[at]).folders[depth : depth + 1]), at)
+            node = index, candidates[0], depth
+            if node not in self.by_folder:
+                self.by_folder[node] = _Index(
+                    ("".join(Name.parse(self.video_names[at]).folders[depth : depth + 1]), at)
                     for at in candidates
                 )
-            shallower += self.by_folder[key].get("")
-            candidates = self.by_folder[key].get(folder)
+            shallower += self.by_folder[node].get("")
+            candidates = self.by_folder[node].get(folder)
         return shallower + candidates if shallower else candidates
 
-    def _fit(self, name: _Name, at: int) -> _Fit | None:
-        video = _Name.parse(self.video_names[at])
-        if not name.shares_folders(video):
+    def _fit(self, name: Name, at: int) -> _Fit | None:
+        video = Name.parse(self.video_names[at])
+        if not name.shares_folders(video) or (name.folders and self._is_other_path(name, video)):
             return None
         above = name.folders[len(video.folders) :]
-        is_explained = not above or any(root[: len(above)] == above for root in self.root_folders)
-        if not is_explained and any(
-            root and above[-len(root) :] == root for root in self.root_folders
-        ):
-            return None  # It lies under the root, in a folder that the video is not in.
+        agreement = max(_agreement(above, root) for root in self.root_folders or [[]])
+        if agreement < 0:
+            return None
         return _Fit(
-            is_explained,
+            agreement,
             min(len(name.folders), len(video.folders)),
             bool(name.folders) and len(name.folders) >= len(video.folders),
             name.suffix == video.suffix,
@@ -269,7 +235,7 @@ class _Matcher:
             videos[[at for at, text in enumerate(names) if text in losers]] = NO_MATCH
 
     def _losers(self, video: int, texts: set[str]) -> list[str]:
-        parsed = {text: _Name.parse(text) for text in sorted(texts)}
+        parsed = {text: Name.parse(text) for text in sorted(texts)}
         fits = {text: self._fit(name, video) or () for text, name in parsed.items()}
         best = max(fits.values())
         winners = [text for text, fit in fits.items() if fit == best]
@@ -279,10 +245,21 @@ class _Matcher:
                     f"{self.source}: both {quoted(first)} and {quoted(second)} could be the cached "
                     f"{quoted(self.video_names[video])}. Name it exactly so on its own row"
                 )
-        return [text for text, name in parsed.items() if name.contradicts(parsed[winners[0]])]
+        winner = parsed[winners[0]]
+        return [
+            text
+            for text, name in parsed.items()
+            if name.contradicts(winner) or (name.suffix and self._is_other_path(name, winner))
+        ]
 
 
-def _is_absolute(text: str) -> bool | None:
-    """None for a name with no folder."""
-    text = text.replace("\\", "/").removeprefix("./")
-    return bool(_ABSOLUTE.match(text)) if "/" in text else None
+def _agreement(folders: list[str], root: list[str]) -> int:
+    """Negative if the folders are plainly another place. Both lists are innermost first."""
+    if folders == root[: len(folders)]:
+        return _ALL_AGREE
+    if root and len(folders) > len(root) and folders[-len(root) :] == root:
+        return -1  # Another folder under the root.
+    for depth, pair in enumerate(zip(folders, root, strict=False)):
+        if pair[0] != pair[1]:
+            return -1 if len(set(map(split_named, pair)) - {None}) == 2 else depth
+    return len(root)

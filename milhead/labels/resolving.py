@@ -1,10 +1,11 @@
 """From a label file or folder names to `Labels`: the rules that all formats share."""
 
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -53,9 +54,12 @@ def resolve_labels(
         videos = np.arange(len(video_names))
 
     has_label = _labelled_rows(rows, videos, options)
+    missing = tuple(dict.fromkeys(compress(rows.names, has_label & (videos < 0))))
+    rows.names.clear()  # A million names are better gone before the targets are made.
     used = np.flatnonzero(has_label & (videos >= 0))
-    kept, positions = np.unique(videos[used], return_inverse=True)
-    names = tuple(video_names[at] for at in kept.tolist())
+    is_kept = np.bincount(videos[used], minlength=len(video_names)) > 0
+    positions = (np.cumsum(is_kept) - 1)[videos[used]]
+    names = tuple(compress(video_names, is_kept))
     if not names:
         raise InputError(
             f"{rows.source} lists the cached videos, but gives none of them a label. "
@@ -64,26 +68,25 @@ def resolve_labels(
     tags, targets = _targets(rows, used, positions, len(names))
     splits = _splits(rows, used, positions, names)
 
-    links = [(at, rows.groups[row]) for at, row in _pairs(positions, used) if rows.groups[row]]
+    links: list[Iterable[tuple[int, str]]] = []
+    if any(rows.groups):
+        links.append(zip(map(int, positions), (rows.groups[row] for row in used), strict=True))
     if options.group_by == "folder":
-        links += [(at, name.rpartition("/")[0] + "/") for at, name in enumerate(names)]
+        links.append((at, name.rpartition("/")[0] + "/") for at, name in enumerate(names))
     if fingerprints is not None:
-        pairs = list(copies([fingerprints[at] for at in kept.tolist()]))
+        pairs = list(copies(list(compress(fingerprints, is_kept))))
         refuse_copies_across_splits(pairs, names, splits, rows.source)
-        links += [(at, f"copies of {names[pair[0]]}") for pair in pairs for at in pair]
+        links.append((at, f"copies of {names[pair[0]]}") for pair in pairs for at in pair)
 
-    absent = np.flatnonzero(has_label & (videos < 0)).tolist()
-    unlabelled = np.ones(len(video_names), bool)
-    unlabelled[kept] = False
     return Labels(
         source=rows.source,
         tags=tags,
         videos=names,
         targets=targets,
         splits=splits,
-        groups=joined_groups(len(names), links),
-        missing=tuple(dict.fromkeys(rows.names[row] for row in absent)),
-        unlabelled=tuple(video_names[at] for at in np.flatnonzero(unlabelled).tolist()),
+        groups=joined_groups(len(names), chain(*links)),
+        missing=missing,
+        unlabelled=tuple(compress(video_names, ~is_kept)),
     )
 
 
@@ -96,21 +99,17 @@ class _Rows:
         self.names: list[str] = []
         self.groups: list[str] = []
         tag_sets: dict[tuple[str, ...], int] = {}
-        numbers = array("q")
+        numbers = array("i")
         for video, tags, split, group, row, blank, _ in listing.entries:
             self.names.append(video)
-            self.groups.append(group)
+            self.groups.append(sys.intern(group))
             if tags is None or blank:
                 tag_set = _BLANK if blank else _WITHHELD
             else:
                 tag_set = tag_sets.setdefault(tags, len(tag_sets) + 2)
             numbers.extend((tag_set, SPLITS.index(split), row))
         self.tag_sets: list[tuple[str, ...]] = [(), (), *tag_sets]
-        self.tag_set, self.split, self.number = np.array(numbers, np.int64).reshape(-1, 3).T
-
-
-def _pairs(first: Indices, second: Indices) -> Iterable[tuple[int, int]]:
-    return zip(map(int, first), map(int, second), strict=True)
+        self.tag_set, self.split, self.number = np.frombuffer(numbers, np.int32).reshape(-1, 3).T
 
 
 def _label_files_in(roots: Sequence[Path]) -> list[Path]:
@@ -199,6 +198,8 @@ def _targets(
             counts[tag] += count
     spellings = choose_spellings(counts, rows.source)
     tags = tuple(sorted(set(spellings.values())))
+    if not tags:
+        raise InputError(f"{rows.source} gives no tag to any of the cached videos. Add some")
     if video_count * len(tags) > MAX_VIDEOS_TIMES_TAGS:
         raise InputError(
             f"{rows.source}: {video_count:,} videos times {len(tags):,} tags is over the limit "

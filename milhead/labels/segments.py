@@ -1,6 +1,7 @@
 """True time spans of tags, for scoring. They never train anything."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 from extract.errors import InputError
 from milhead.labels.formats import listing_of, open_labels, table_of
 from milhead.labels.listing import Listing, Segment
-from milhead.labels.matching import clip_span, match_names, require_a_match
+from milhead.labels.matching import match_names, require_a_match
+from milhead.labels.names import clip_span
 from milhead.labels.published import KINETICS_COLUMNS
 from milhead.labels.sheets import COLUMNS
 from milhead.labels.tables import Table
@@ -86,7 +88,7 @@ def _table_segments(table: Table) -> Iterator[Segment]:
             table.header_row,
             f"expected the columns video, tag, start, end, not {first_few(table.header, limit=8)}",
         )
-    width = max(at for at, heading in enumerate(table.header) if heading) + 1
+    width = table.width
     for row, cells in table.rows():
         if any(cells[width:]):
             raise table.error(
@@ -98,6 +100,11 @@ def _table_segments(table: Table) -> Iterator[Segment]:
             continue  # A video in which nothing is seen.
         if not cells[video] or not cells[tag]:
             raise table.error(row, "the video or the tag is empty. Give both on every row")
+        for cell in (cells[start], cells[end]):
+            if table.separator == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+                raise table.error(
+                    row, f"the comma in {quoted(cell)} may mark thousands or decimals. Use a point"
+                )
         first, last = (parse_seconds(cells[at], table.path, row) for at in (start, end))
         if last <= first:
             raise table.error(

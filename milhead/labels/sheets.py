@@ -3,13 +3,14 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 
 from milhead.labels.files import LabelFile
 from milhead.labels.listing import Entry, Listing, parse_split, split_named
-from milhead.labels.matching import split_suffix
+from milhead.labels.names import split_suffix
 from milhead.labels.tables import Table, first_rows, heading_key, table_tops
 from milhead.labels.tags import split_tags
 from milhead.labels.wording import first_few, quoted
@@ -29,9 +30,10 @@ COLUMNS = {
     "split": ("split", "subset", "partition"),
     "group": ("group", "groupid"),
 }
-YES = frozenset({"1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "y", "x", "✓", "✔"})
-NO = frozenset({"0", "0.0", "0,0", "0.00", "0,00", "false", "no", "n"})
-FLAGS = YES | NO
+FLAG_WORDS = {
+    **dict.fromkeys(("true", "yes", "y", "x", "✓", "✔"), True),
+    **dict.fromkeys(("false", "no", "n"), False),
+}
 SAMPLE_ROWS = 1000
 
 
@@ -65,6 +67,18 @@ def headerless_table(file: LabelFile) -> Table | None:
     return None
 
 
+@lru_cache(maxsize=1024)
+def _flag(cell: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return FLAG_WORDS.get(cell.casefold())
+
+
+def _are_flags(cells: Iterable[str]) -> bool:
+    return all(_flag(cell) is not None for cell in cells)
+
+
 def _layout(table: Table) -> _Layout:
     sample = [cells for _, cells in islice(table.rows(), SAMPLE_ROWS)]
     keys = [heading_key(heading) for heading in table.header]
@@ -73,12 +87,12 @@ def _layout(table: Table) -> _Layout:
     assert video is not None  # It is what made this row the header.
 
     tags = [at for at, key in enumerate(keys) if re.fullmatch(r"(tag|label)s?\d+", key)]
-    if all(values[at] <= FLAGS for at in tags):
+    if all(_are_flags(values[at]) for at in tags):
         tags = []
     for heading in COLUMNS["tags"]:
         named = [at for at, key in enumerate(keys) if key == heading]
         # "action" may be one of the tags, with a 0/1 column like the others.
-        if named and not (heading.startswith("act") and values[named[0]] <= FLAGS):
+        if named and not (heading.startswith("act") and _are_flags(values[named[0]])):
             tags = named + tags
             break
 
@@ -98,7 +112,7 @@ def _layout(table: Table) -> _Layout:
 
 def _rows(table: Table, layout: _Layout) -> Iterator[tuple[int, list[str], str, str]]:
     """Each row's number, cells, split and group."""
-    width = max(at for at, heading in enumerate(table.header) if heading) + 1
+    width = table.width
     for number, cells in table.rows():
         if len(cells) > width:
             cells = _fitted(table, layout, number, cells, width)
@@ -137,8 +151,8 @@ def _fitted(table: Table, layout: _Layout, number: int, cells: list[str], width:
 def _named_entries(table: Table, layout: _Layout, status: int | None) -> Iterator[Entry]:
     """`status` is that column of the `tag` command's CSV, where a failed video has no tags."""
     present = table.column(["present", "ispresent", "positive", "ispositive", "value"])
-    if present is not None and not all(
-        cells[present].casefold() in FLAGS for _, cells in islice(table.rows(), SAMPLE_ROWS)
+    if present is not None and not _are_flags(
+        cells[present] for _, cells in islice(table.rows(), SAMPLE_ROWS)
     ):
         present = None
     video, (first, *others) = layout.video, layout.tags
@@ -146,9 +160,9 @@ def _named_entries(table: Table, layout: _Layout, status: int | None) -> Iterato
         tags = split_tags(cells[first])
         for at in others:
             tags += split_tags(cells[at])
-        if status is not None and not tags and cells[status].startswith(("fail", "error")):
+        if status is not None and not tags and cells[status].lower().startswith(("fail", "error")):
             yield Entry(cells[video], None, split, group, number)
-        elif present is not None and cells[present].casefold() in NO:
+        elif present is not None and _flag(cells[present]) is False:
             yield Entry(cells[video], (), split, group, number)
         else:
             yield Entry(cells[video], tags, split, group, number, not tags)
@@ -159,10 +173,9 @@ def _flagged_entries(table: Table, layout: _Layout) -> Iterator[Entry]:
     for number, cells, split, group in _rows(table, layout):
         tags = []
         for at in [at for at in columns if cells[at] != "0"]:
-            flag = cells[at].casefold()
-            if flag in YES:
+            if flag := _flag(cells[at]):
                 tags.append(table.header[at])
-            elif flag and flag not in NO:
+            elif flag is None and cells[at]:
                 raise table.error(
                     number, f"{quoted(cells[at])} under {quoted(table.header[at])}. Write 0 or 1"
                 )
@@ -176,7 +189,7 @@ def _flag_columns(table: Table, layout: _Layout) -> list[int]:
     columns, ignored = [], []
     for at, heading in enumerate(table.header):
         if heading and at not in (layout.video, layout.split, layout.group):
-            kinds = Counter(cells[at].casefold() in FLAGS for cells in sample if cells[at])
+            kinds = Counter(_flag(cells[at]) is not None for cells in sample if cells[at])
             is_number = heading_key(heading) in ("", "id", "index", "no", "unnamed0")
             if kinds[True] >= kinds[False] and not is_number:
                 columns.append(at)

@@ -3,6 +3,7 @@
 import csv
 import logging
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from extract.errors import InputError
-from milhead.labels.files import LabelFile, check_row_count
+from milhead.labels.files import LabelFile
 from milhead.labels.wording import first_few, quoted
 from milhead.labels.workbooks import Workbook, is_workbook
 from milhead.labels.writing import unguarded
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 SEPARATORS = (",", ";", "\t", "|")
 HEADER_WITHIN_ROWS = 50
+MAX_COLUMNS = 25_000
+MAX_CELLS = 500_000_000
 _PADDING = " \t\r\n\xa0\u3000\u200b\ufeff"
 
 Row = tuple[int, list[str]]
@@ -30,7 +33,7 @@ Columns = Mapping[str, Sequence[str]]
 
 
 def heading_key(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ class Table:
     separator: str
     """Empty for a workbook."""
     all_rows: Callable[[], Iterable[Row]]
+
+    @property
+    def width(self) -> int:
+        """The number of columns up to the last that has a heading."""
+        return max(at for at, heading in enumerate(self.header) if heading) + 1
 
     def column(self, headings: Sequence[str]) -> int | None:
         """The column under the first of these headings that the table has."""
@@ -57,7 +65,11 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """The rows below the header that are not empty, each at least as wide as the header."""
         width = len(self.header)
-        for number, cells in _tidied(self.path, self.all_rows()):
+        for number, cells in _tidied(self.all_rows()):
+            if number * width > MAX_CELLS:
+                raise self.error(
+                    number, f"over the limit of {MAX_CELLS:,} cells. Use the columns video,tags"
+                )
             if number > self.header_row and cells != self.header:  # Joined files repeat it.
                 if len(cells) < width:
                     cells += [""] * (width - len(cells))
@@ -115,9 +127,8 @@ def _header_rank(cells: list[str], columns: Columns) -> tuple[int, int]:
     return (sum(named), width) if named[0] and width > 1 else (0, 0)
 
 
-def _tidied(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
+def _tidied(rows: Iterable[Row]) -> Iterator[Row]:
     for number, cells in rows:
-        check_row_count(path, number)
         cells = [(unguarded(cell) if "'" in cell else cell).strip(_PADDING) for cell in cells]
         if any(cells):
             yield number, cells
@@ -133,6 +144,11 @@ def _csv_rows(file: LabelFile, separator: str) -> Iterator[Row]:
     last_line = 0
     try:
         for cells in reader:
+            if len(cells) > MAX_COLUMNS:
+                raise _MalformedCsv(
+                    f"{file.path}, row {last_line + 1}: over the limit of {MAX_COLUMNS:,} columns. "
+                    "Use the columns video,tags"
+                )
             if not quotes_checked and cells and reader.line_num > last_line + 1:
                 # A cell of several lines is either meant, or an open quote is swallowing rows.
                 strict = csv.reader(

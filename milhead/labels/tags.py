@@ -25,8 +25,8 @@ def tidy_tag(tag: str) -> str:
 
 
 def tag_key(tag: str) -> str:
-    """Equal for tags that differ only in case, spacing or Unicode form: those are one tag."""
-    return tidy_tag(tag).casefold()
+    """Equal for tags that differ only in case, spacing, Unicode form or a final period."""
+    return tidy_tag(unicodedata.normalize("NFKC", tag)).casefold().removesuffix(".")
 
 
 @lru_cache(maxsize=65_536)
@@ -83,7 +83,12 @@ def choose_spellings(counts: Mapping[str, int], source: str) -> dict[str, str]:
             f"{source} gives {len(variants):,} different tags; the limit is {MAX_TAGS:,}. "
             "Check that the tags column holds tags, or drop the rarest"
         )
-    chosen = {key: max(sorted(ways), key=ways.__getitem__) for key, ways in variants.items()}
+    chosen = {key: _commonest(ways) for key, ways in variants.items()}
     if merged := sorted(" = ".join(sorted(ways)) for ways in variants.values() if len(ways) > 1):
-        logger.info("%s: tags that differ only in case are one tag: %s", source, first_few(merged))
+        logger.info("%s: taking these spellings for one tag: %s", source, first_few(merged))
     return {written: chosen[tag_key(written)] for written in counts}
+
+
+def _commonest(ways: Counter[str]) -> str:
+    """Ties go to the plainest, whatever the order of the rows."""
+    return min(ways, key=lambda way: (-ways[way], len(way), not way.isascii(), way.swapcase(), way))

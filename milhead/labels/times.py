@@ -1,6 +1,7 @@
 """Times as people and spreadsheets write them."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from extract.errors import InputError
@@ -16,7 +17,7 @@ _TIME = re.compile(
 
 def parse_seconds(text: str, path: Path, row: int) -> float:
     """Seconds from `75.5`, `75,5`, `75.5 s`, `1:15.5` or `0:01:15,500`."""
-    if found := _TIME.fullmatch(text):
+    if found := _TIME.fullmatch(unicodedata.normalize("NFKC", text)):
         hours, minutes = int(found[1] or 0), int(found[2] or 0)
         seconds = float(found[3].replace(",", "."))
         if (not found[2] or seconds < 60) and (not found[1] or minutes < 60):

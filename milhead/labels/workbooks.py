@@ -72,7 +72,7 @@ class Workbook:
                         f"{path}, cell {cell.coordinate}: a formula with no saved result. "
                         "Open the file in a spreadsheet and save it, or store the cell as text"
                     )
-            yield number, ["" if cell.value is None else _cell_text(cell.value) for cell in shown]
+            yield number, ["" if cell.value is None else _cell_text(cell) for cell in shown]
 
     def _load(self, results: bool) -> Any:
         import openpyxl
@@ -88,12 +88,18 @@ def _sheet_rows(book: Any, sheet_name: str) -> Iterator[tuple[Any, ...]]:
     return sheet.iter_rows()
 
 
-def _cell_text(value: object) -> str:
+def _cell_text(cell: Any) -> str:
+    value = cell.value
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, time):
+        value = datetime.combine(datetime.min, value) - datetime.min
     if isinstance(value, timedelta):
         minutes, seconds = divmod(value.total_seconds(), 60)
-        return f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+        shown = f"{minutes // 60:.0f}:{minutes % 60:02.0f}"
+        # A typed 1:15 is stored as hours and minutes. It is read as shown, as its CSV would be.
+        has_seconds = seconds or "s" in cell.number_format.lower()
+        return f"{shown}:{seconds:09.6f}" if has_seconds else shown
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return str(value)
