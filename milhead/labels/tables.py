@@ -145,7 +145,7 @@ def _csv_rows(file: LabelFile, separator: str) -> Iterator[Row]:
     try:
         for cells in reader:
             if len(cells) > MAX_COLUMNS:
-                raise _MalformedCsv(
+                raise InputError(
                     f"{file.path}, row {last_line + 1}: over the limit of {MAX_COLUMNS:,} columns. "
                     "Use the columns video,tags"
                 )
