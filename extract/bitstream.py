@@ -9,6 +9,7 @@ from av.video.codeccontext import VideoCodecContext
 _read_length = struct.Struct(">I").unpack_from
 _H264_SLICE_AFTER_START_CODE = re.compile(rb"\x00\x00\x01([\x01\x21\x41\x61\x25\x45\x65])")
 _H264_IDR = 5
+_LARGEST_PLACEHOLDER_BYTES = 19  # FFmpeg's MAX_NVOP_SIZE
 _PROGRESSIVE_FIELD_ORDERS = (0, 1)  # AV_FIELD_UNKNOWN, AV_FIELD_PROGRESSIVE
 
 
@@ -46,6 +47,11 @@ def is_invisible_vpx(packet: av.Packet, codec: str) -> bool:
     is_superframe = data[-1] & 0xE0 == 0xC0
     header = data[0] << 1 if data[0] & 0x30 == 0x30 else data[0]  # Profile 3 has a spare bit.
     return not is_superframe and not header & 0x0A  # show_existing_frame, show_frame
+
+
+def is_placeholder(packet: av.Packet, codec: str) -> bool:
+    """Whether this is the stub that DivX and Xvid leave for a packed frame."""
+    return codec == "mpeg4" and packet.size <= _LARGEST_PLACEHOLDER_BYTES
 
 
 def may_have_fields(decoder: VideoCodecContext) -> bool:

@@ -112,7 +112,7 @@ def _open_file(path: Path, on_progress: Callable[[], None]) -> _File:
 
 def _open_input(file: _File) -> InputContainer:
     # FFmpeg gets an open file and no protocol, so it cannot follow a playlist or a reference.
-    options = {"protocol_whitelist": "none", "max_pixels": str(2 * MAX_PIXELS)}
+    options = {"protocol_whitelist": "none"}
     try:
         return av.open(file, "r", options=options, buffer_size=1 << 17)
     except (av.FFmpegError, OSError) as error:
@@ -152,5 +152,5 @@ def _picture_stream(container: InputContainer) -> VideoStream:
         if stream.index != chosen.index:
             stream.discard = Discard.all
     decoder.thread_count = 1  # Videos are decoded side by side, which scales better.
-    decoder.options = {"max_pixels": str(2 * MAX_PIXELS)}
+    decoder.options = {"max_pixels": str(2 * MAX_PIXELS)}  # In case it grows in mid-stream.
     return chosen

@@ -1,5 +1,6 @@
 """Getting given frames out of a video, decoding as little else as possible."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 import av
@@ -29,6 +30,7 @@ class FrameFetcher:
         decoder = container.stream.codec_context
         self._has_fields = may_have_fields(decoder)
         self._can_skip = can_skip_frames(decoder) and not table.is_counted
+        self._header_packets = list(table.new_headers)
         self.first_fault: int | None = None
         """The first packet that was found to be damaged."""
 
@@ -91,8 +93,8 @@ class FrameFetcher:
         for fed, frame in self._feed(keyframe, end, set()):
             # The older codecs hold back exactly one frame, also when they drop leading ones.
             number = number + 1 if is_h26x else max(number + 1, fed - 1)
-            while self._has_fields and number < end and not self._table.is_shown[number]:
-                number += 1
+            while is_h26x and number < end and not self._table.is_shown[number]:
+                number += 1  # No frame comes of a second field, or of one that is cut.
             yield min(number, end), frame
             if number >= wanted[-1]:
                 return
@@ -128,9 +130,8 @@ class FrameFetcher:
 
     def _attach_header(self, packet: av.Packet, number: int) -> None:
         """The packet that brought the header in force may have been passed over."""
-        headers = self._table.new_headers
-        if earlier := [each for each in headers if each <= number]:
-            packet.set_sidedata(headers[earlier[-1]])
+        if count := bisect_right(self._header_packets, number):
+            packet.set_sidedata(self._table.new_headers[self._header_packets[count - 1]])
 
     def _note_fault(self, number: int) -> None:
         if self.first_fault is None:

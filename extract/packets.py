@@ -17,6 +17,7 @@ from extract.scanning import (
     LONGEST_GAP_SECONDS,
     NO_STAMP,
     OPEN_KEY,
+    PLACEHOLDER,
     Scan,
     check_duration,
     scan_packets,
@@ -47,7 +48,7 @@ class PacketTable:
     last_frame_seconds: float
     tick_seconds: float
     new_headers: dict[int, PacketSideData]
-    """Codec headers that replace the stream's own from a packet on."""
+    """Codec headers or palettes that replace the stream's own from a packet on."""
     damage: str | None
 
     def matches(self, number: int, packet: av.Packet) -> bool:
@@ -117,17 +118,21 @@ def _stamps_give_order(container: Container, scan: Scan) -> bool:
     stamps = scan.stamps[scan.flags & HIDDEN == 0]
     if container.family == "avi" or (stamps == NO_STAMP).any():
         return False
+    if (scan.flags & PLACEHOLDER).any():
+        return False
     if container.family == "mpeg" and (np.diff(scan.decode_stamps) <= 0).any():
         return False
-    # A bare stream that was wrapped without parsing is stamped in stored order.
-    is_h26x = container.stream.codec_context.name in ("h264", "hevc")
-    return not is_h26x or bool((np.diff(scan.stamps[scan.stamps != NO_STAMP]) < 0).any())
+    if container.stream.codec_context.name not in ("h264", "hevc", "mpeg4"):
+        return True
+    # A stream that was wrapped without parsing is stamped in stored order.
+    return bool((np.diff(scan.stamps[scan.stamps != NO_STAMP]) < 0).any())
 
 
 def _usual_frame_seconds(container: Container) -> float:
-    """FFmpeg's guess, for where stamps are missing. With one frame it guesses the clock's rate."""
-    rate = float(container.stream.guessed_rate or container.stream.average_rate or 0)
-    return 1 / rate if 0 < rate < 1000 else 1 / 25
+    """For where stamps are missing. A rate of 1,000 or more is the clock's, not the frames'."""
+    stream = container.stream
+    rates = (stream.codec_context.framerate, stream.guessed_rate, stream.average_rate)
+    return 1 / next((float(rate) for rate in rates if rate and 0 < float(rate) < 1000), 25)
 
 
 def _packet_times(
@@ -141,7 +146,7 @@ def _packet_times(
     if container.family == "mpeg" and uses_stored_order:
         steady = times[0] + np.arange(len(times)) * frame_seconds
         if np.abs(times - steady).max() < STAMP_SLIP_FRAMES * frame_seconds:
-            return steady
+            return steady.astype(np.float64)
     if container.may_restart_clock:
         decode_times = _fill_gaps(scan.decode_stamps, tick_seconds, frame_seconds)
         _close_joins(times, decode_times, frame_seconds)
@@ -153,10 +158,10 @@ def _fill_gaps(
 ) -> NDArray[np.float64]:
     """Seconds for every packet. One with no stamp comes one frame after the one before it."""
     if (stamps != NO_STAMP).all():
-        return (stamps - stamps[0]) * tick_seconds
+        return (stamps - stamps[0]).astype(np.float64) * tick_seconds
     numbers, known = np.arange(len(stamps)), np.flatnonzero(stamps != NO_STAMP)
     if not len(known):
-        return numbers * frame_seconds
+        return numbers.astype(np.float64) * frame_seconds
     before = known[np.maximum(known.searchsorted(numbers, "right") - 1, 0)]
     return (stamps[before] - stamps[known[0]]) * tick_seconds + (numbers - before) * frame_seconds
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import av
 import av.logging
@@ -22,7 +23,7 @@ NO_STAMP = -(2**63)
 # In broadcast formats a longer gap is a join between recordings, as the ffmpeg program assumes.
 LONGEST_GAP_SECONDS = 10
 
-KEY, OPEN_KEY, HIDDEN, BROKEN = 1, 2, 4, 8
+KEY, OPEN_KEY, HIDDEN, BROKEN, PLACEHOLDER = 1, 2, 4, 8, 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Scan:
     last_duration: int
     """What the last frame shown claims."""
     new_headers: dict[int, PacketSideData]
-    """Codec headers that replace the stream's own from a packet on."""
+    """Codec headers or palettes that replace the stream's own from a packet on."""
 
 
 def check_duration(seconds: float) -> None:
@@ -64,6 +65,7 @@ def _read_packets(container: Container) -> Scan:
     new_headers = {}
     decoder = container.stream.codec_context
     codec, has_lengths = decoder.name, bitstream.has_length_prefixes(decoder)
+    header_kind: Final = "palette" if decoder.pix_fmt == "pal8" else "new_extradata"
     is_vpx = codec in ("vp8", "vp9")
     longest_field_ticks = 0.0
     if bitstream.may_have_fields(decoder) and decoder.framerate and not has_lengths:
@@ -80,11 +82,13 @@ def _read_packets(container: Container) -> Scan:
             flags = BROKEN | HIDDEN
         elif is_field and awaits_field and not packet.is_keyframe:
             flags |= HIDDEN
+        elif bitstream.is_placeholder(packet, codec):
+            flags |= PLACEHOLDER
         elif packet.is_keyframe:
             is_open = codec == "h264" and not bitstream.is_h264_idr(packet, has_lengths)
             flags |= KEY | OPEN_KEY if is_open else KEY
-            if packet.has_sidedata("new_extradata"):
-                new_headers[number] = packet.get_sidedata("new_extradata")
+            if packet.has_sidedata(header_kind):
+                new_headers[number] = packet.get_sidedata(header_kind)
             if stamp is not None and not container.may_restart_clock:
                 first_stamp = max(stamp, 0) if first_stamp is None else first_stamp
                 check_duration((stamp - first_stamp) * container.tick_seconds)

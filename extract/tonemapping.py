@@ -8,7 +8,7 @@ HDR_TRANSFERS = (PQ, HLG)
 BT709_PRIMARIES = 1
 REFERENCE_WHITE_NITS = 203  # ITU-R BT.2408
 HLG_PEAK_NITS = 1000
-KNEE = 0.75
+KNEE = 0.6
 """Light up to this share of reference white is kept, and all above it is rolled off."""
 
 _BT2020_LUMA = np.array([0.2627, 0.6780, 0.0593], np.float32)
@@ -22,10 +22,9 @@ def tone_map(signal: NDArray[np.floating], transfer: int, primaries: int) -> NDA
     light = (_pq_nits(signal) if transfer == PQ else _hlg_nits(signal)) / REFERENCE_WHITE_NITS
     if primaries != BT709_PRIMARIES:
         light = np.maximum(light @ _BT2020_TO_BT709.T, 0)
-    # Scaling the three channels alike keeps the hue of highlights.
-    peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), light[..., 2]).clip(min=KNEE)
-    excess = (peak - KNEE) / (1 - KNEE)
-    light *= ((KNEE + (1 - KNEE) * excess / (1 + excess)) / peak)[..., None]
+    # Channel by channel, so highlights fade to white as they do in SDR.
+    excess = np.maximum(light - KNEE, 0) / (1 - KNEE)
+    light = np.minimum(light, KNEE) + (1 - KNEE) * excess / (1 + excess)
     return (255 * light ** (1 / 2.4) + 0.5).astype(np.uint8)
 
 

@@ -51,6 +51,7 @@ def serve() -> None:
             send(None)
 
     gc.freeze()
+    send(None)
     while True:
         for event in _decode(*jobs.get(), on_progress):
             send(event)

@@ -4,36 +4,32 @@ Each process has a thread here that hands it jobs and reads its events, so decod
 the caller is busy with the network.
 """
 
-import os
 import pickle
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Self, cast
 
 from extract.cores import usable_cores
 from extract.errors import InputError
 from extract.jobs import DecodeJob, Event, Failed, Finished, Frames
+from extract.worker_launch import CANNOT_IMPORT, start_process
 
 __all__ = ["DecodeJob", "DecoderPool", "Failed", "Finished", "Frames"]
 
 HANG_SECONDS = 30.0
+START_SECONDS = 60.0
+"""How much longer a new process may be silent: imports from a network disk can be slow."""
 READ_AHEAD_CHUNKS = 8
 """For each process: how many `Frames` may wait for the caller."""
 READ_AHEAD_JOBS = 12
 """For each process: enough short clips to fill those chunks."""
 _TICK_SECONDS = 0.1
-_PIPE_BYTES = 1 << 20
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; from extract.worker_process import serve; serve()"
-)
 
 
 @dataclass
@@ -140,6 +136,7 @@ class _Worker:
         self.process: subprocess.Popen[bytes] | None = None
         self._tasks = tasks
         self._closed = closed
+        self._has_answered = False
         self._is_waiting = False
         self._silent_seconds = 0.0
         self._run: _Run | None = None
@@ -184,15 +181,24 @@ class _Worker:
                 if event and self._wait_for_room(run):
                     run.events.put((event, self._room))
         except (OSError, EOFError, pickle.UnpicklingError):
-            event = Failed(index, self._describe_death(self._end_process()))
+            status = self._end_process()
+            if status == CANNOT_IMPORT:
+                raise InputError(
+                    "The decoder cannot be loaded, for the reason shown above. "
+                    "Install it again with: pip install --force-reinstall av"
+                ) from None
+            event = Failed(index, self._describe_death(status))
         run.events.put((event, None))
 
     def _receive(self, answers: IO[bytes]) -> Event | None:
-        self._silent_seconds, self._is_waiting = 0.0, True
+        self._silent_seconds = 0.0 if self._has_answered else -START_SECONDS
+        self._is_waiting = True
         try:
-            return pickle.load(answers)
+            event: Event | None = pickle.load(answers)
         finally:
             self._is_waiting = False
+        self._has_answered = True
+        return event
 
     def _wait_for_room(self, run: _Run) -> bool:
         while not (run.is_abandoned or self._closed.is_set()):
@@ -209,7 +215,7 @@ class _Worker:
     def _ensure_process(self) -> tuple[IO[bytes], IO[bytes]]:
         if self.process is None or self.process.poll() is not None:
             self._end_process()
-            self.process = _start_process()
+            self.process, self._has_answered = start_process(), False
             if self._closed.is_set():
                 self.kill()
         return cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
@@ -221,29 +227,3 @@ class _Worker:
         with suppress(OSError), process:  # Leaving closes the pipes and waits.
             process.kill()
         return process.wait()
-
-
-def _start_process() -> subprocess.Popen[bytes]:
-    """A new interpreter that imports the decoder alone, and is out of reach of Ctrl-C."""
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", _PROGRAM, *_import_path()],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    )
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):  # A larger pipe means fewer turns at the interpreter's lock.
-            fcntl.fcntl(cast(IO[bytes], process.stdout), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    return process
-
-
-def _import_path() -> list[str]:
-    """This program's import path, with this package on it and the current folder not."""
-    home = Path(__file__).resolve().parents[1]
-    folders = [Path(entry).resolve() for entry in sys.path]
-    folders = [folder for folder in folders if folder != Path.cwd()]
-    return [str(folder) for folder in (folders if home in folders else [home, *folders])]

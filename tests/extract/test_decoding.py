@@ -171,8 +171,12 @@ def test_recording_that_starts_inside_a_group_starts_at_its_first_whole_frame(tm
 
 
 @pytest.mark.ffmpeg
-def test_edit_list_hides_the_frames_before_the_cut(tmp_path):
-    ffmpeg("-ss", 0.6, "-i", render_video(tmp_path / "1.mp4"), "-c", "copy", tmp_path / "a.mp4")
+@pytest.mark.parametrize("has_b_frames", [True, False])
+def test_edit_list_hides_the_frames_before_the_cut(tmp_path, has_b_frames):
+    source = render_video(tmp_path / "1.mp4")
+    if not has_b_frames:  # The header still announces them, so frames are counted.
+        ffmpeg("-i", source, "-x264-params", "b-bias=-100", source := tmp_path / "2.mp4")
+    ffmpeg("-ss", 0.6, "-i", source, "-c", "copy", tmp_path / "a.mp4")
     times, numbers, video = read(tmp_path / "a.mp4")
     assert numbers == list(range(15, 50))
     assert (times[0], video.duration_seconds, video.damage) == (0, pytest.approx(1.4), None)
@@ -182,6 +186,25 @@ def test_edit_list_hides_the_frames_before_the_cut(tmp_path):
 def test_b_frames_stamped_in_stored_order_are_shown_in_the_right_order(tmp_path):
     ffmpeg("-i", render_video(tmp_path / "a.avi"), "-c", "copy", tmp_path / "a.mp4")
     assert read(tmp_path / "a.mp4", Sampling(frames_per_second=5))[1] == list(range(0, 50, 5))
+
+
+@pytest.mark.ffmpeg
+@pytest.mark.parametrize("name", ["b.avi", "b.mkv"])
+def test_xvid_with_packed_b_frames_gives_whole_frames(tmp_path, name):
+    encoders = subprocess.run(["ffmpeg", "-encoders"], capture_output=True, check=True).stdout
+    if b"libxvid" not in encoders:
+        pytest.skip("needs an ffmpeg program with Xvid")
+    source, path = render_video(tmp_path / "1.mp4", size=(192, 144)), tmp_path / "a.avi"
+    ffmpeg("-i", source, "-c:v", "libxvid", "-bf", 2, path)
+    ffmpeg("-fflags", "+genpts", "-i", path, "-c", "copy", path := tmp_path / name)
+    expected = [frame_number(pixels) for pixels in decode_everything(path)]
+    times, numbers, video = read(path)
+    assert numbers == expected
+    assert numbers[:40] == list(range(40))
+    assert video.damage is None
+    assert set(zip(*read(path, Sampling())[:2], strict=True)) < set(
+        zip(times, numbers, strict=True)
+    )
 
 
 @pytest.mark.ffmpeg

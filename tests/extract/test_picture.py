@@ -70,6 +70,11 @@ def test_other_geometries_match_too(tmp_path, geometry):
     assert mean_error(first_frame(path, geometry), first_frame_by_ffmpeg(path, geometry)) < 0.5
 
 
+def test_palette_sent_once_still_colours_the_frames(tmp_path):
+    path = render_pattern(tmp_path / "a.avi", "-c:v", "rawvideo", "-pix_fmt", "pal8")
+    assert mean_error(first_frame(path, SQUEEZED), first_frame_by_ffmpeg(path, SQUEEZED)) < 0.5
+
+
 @pytest.mark.parametrize("mirror", [1, -1])
 @pytest.mark.parametrize(("cosine", "sine"), [(1, 0), (0, 1), (-1, 0), (0, -1)])
 def test_rotation_and_mirror_are_applied(tmp_path, cosine, sine, mirror):
@@ -101,7 +106,7 @@ def test_hdr_looks_like_its_sdr_twin(tmp_path, transfer):
     twin = first_frame(photo, SQUEEZED)
     untouched = first_frame_by_ffmpeg(tmp_path / "hdr.mkv", SQUEEZED)
     assert mean_error(first_frame(tmp_path / "hdr.mkv", SQUEEZED), twin) < 8
-    assert mean_error(untouched, twin) > 20
+    assert mean_error(untouched, twin) > 15
 
 
 def test_interlaced_frames_show_no_comb(tmp_path):

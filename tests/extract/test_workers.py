@@ -12,6 +12,7 @@ import pytest
 
 from extract import workers
 from extract.decoding import VideoReader
+from extract.errors import InputError
 from extract.settings import Geometry, Sampling
 from extract.workers import DecodeJob, DecoderPool, Failed, Finished, Frames
 from tests.videos import frame_number, render_video
@@ -136,6 +137,15 @@ def test_process_that_dies_between_jobs_costs_nothing(short_job):
         os.kill(pool.process_ids[0], signal.SIGKILL)
         wait_until(lambda: not pool.process_ids)
         assert isinstance(endings(pool.decode([short_job]))[0], Finished)
+
+
+def test_broken_installation_is_one_error_not_a_failure_of_every_video(
+    tmp_path, monkeypatch, short_job
+):
+    (tmp_path / "av.py").write_text("raise ImportError('no libavcodec')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with DecoderPool(1) as pool, pytest.raises(InputError, match="cannot be loaded"):
+        list(pool.decode([short_job] * 3))
 
 
 def test_waiting_for_a_slow_caller_is_no_hang(monkeypatch, long_job):
