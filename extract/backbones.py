@@ -7,7 +7,6 @@ import difflib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
 
 from extract.calibration import Calibration, calibrate
 from extract.errors import InputError
@@ -15,12 +14,9 @@ from extract.layers import ARCHITECTURES, Architecture
 from extract.memo import remembered
 from extract.settings import (
     FLOAT_PRECISIONS,
-    Crop,
     ExtractOptions,
     FeatureSettings,
     Geometry,
-    Layer,
-    Precision,
     Preprocessing,
 )
 from extract.weights import (
@@ -121,9 +117,6 @@ class Checkpoint:
     """A backbone with its weights, which are read only if they are needed."""
 
     def __init__(self, options: ExtractOptions) -> None:
-        for option, kind in ("layer", Layer), ("crop", Crop), ("precision", Precision):
-            if (value := getattr(options, option)) not in get_args(kind):
-                raise InputError(f'--{option} is "{value}"; choose {" or ".join(get_args(kind))}')
         self.options = options
         self.backbone = find_backbone(options.backbone)
         if options.precision == "8bit" and not self.backbone.architecture:

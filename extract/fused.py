@@ -1,7 +1,5 @@
 """Convolution, residual sum and ReLU as one oneDNN operator, on weights packed once."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -24,7 +22,7 @@ class FusedOperators(PlainOperators):
         # Matrix units multiply so fast that Winograd's transforms would be most of the work.
         self._multiplications_dominate = not (dtype == torch.bfloat16 and has_matrix_units())
         self._winograd: dict[str, WinogradConvolution] = {}
-        self.rounding_errors: dict[str, Tensor] = {}
+        self._rounding_errors: dict[str, Tensor] = {}
 
     def prepare(self, layer: Convolution) -> None:
         weight, bias = folded_weights(layer, self._tensors)
@@ -34,32 +32,30 @@ class FusedOperators(PlainOperators):
             return
         rounded = weight.to(self._dtype)
         if layer.norm and self._dtype != weight.dtype:
-            self.rounding_errors[layer.name] = (weight - rounded).sum((2, 3))
+            self._rounding_errors[layer.name] = (weight - rounded).sum((2, 3))
         packed = _onednn._reorder_convolution_weight(rounded, *_window(layer), input_shape(layer))
         self._weights[layer.name] = packed, bias  # A rounded bias would be the largest error.
 
     def correct_bias(self, layer: Convolution, maps: Tensor) -> None:
-        if layer.name in self.rounding_errors:
+        if layer.name in self._rounding_errors:
             _, bias = self._weights[layer.name]
-            bias += self.rounding_errors.pop(layer.name) @ maps.float().mean((0, 2, 3))
+            bias += self._rounding_errors.pop(layer.name) @ maps.float().mean((0, 2, 3))
 
     def convolve(self, layer: Convolution, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if layer.name in self._winograd:
             return self._winograd[layer.name](maps)
         weight, bias = self._weights[layer.name]
         activation = "relu" if layer.relu else "none"
-        convolve = partial(
-            _onednn._convolution_pointwise.default, maps, weight, bias, *_window(layer)
-        )
         if shortcut is None:
-            return convolve(activation, [], "")
-        if layer.kernel == 1 and self._dtype != bias.dtype:
-            # The fused sum takes only a rounded bias, which doubles a bottleneck network's error.
-            return convolve("none", [], "").add_(shortcut).relu_()
-        arguments = weight, bias.to(self._dtype), *_window(layer)
+            arguments = weight, bias, *_window(layer)
+            return _onednn._convolution_pointwise.default(maps, *arguments, activation, [], "")
+        arguments = weight, bias.to(self._dtype), *_window(layer)  # This form takes no other type.
         return _onednn._convolution_pointwise_.binary(
             shortcut, maps, *arguments, "add", None, activation, [], None
         )
+
+    def narrow(self, layer: Convolution, outputs: Tensor) -> Tensor:
+        return outputs.to(self._dtype)
 
     def pool(self, layer: MaxPool, maps: Tensor) -> Tensor:
         if maps.dtype == torch.bfloat16:  # After a ReLU, floats are ordered as their bits are.

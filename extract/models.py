@@ -12,6 +12,7 @@ from extract.backbones import Checkpoint
 from extract.devices import has_fused_operators
 from extract.fused import FusedOperators
 from extract.layers import Architecture, Linear, Watched, run_trunk
+from extract.mixed import MixedOperators, fragile_layers
 from extract.operators import Normaliser, PlainOperators, linear_function
 from extract.pictures import calibration_picture
 from extract.quantised import QuantisedOperators
@@ -60,7 +61,9 @@ def build_model(
         return list(map_over(lambda pair: convert(*pair), pairs))
 
     list(map_over(operators.prepare, architecture.convolutions()))
-    if isinstance(operators, FusedOperators | QuantisedOperators) and operators.rounding_errors:
+    is_rounded = dtype == torch.bfloat16 or checkpoint.calibration
+    has_norms = any(layer.norm for layer in architecture.convolutions())  # VGG gains nothing.
+    if is_rounded and has_norms and type(operators) is not PlainOperators:
         list(map_over(correct_biases, [_TYPICAL_PICTURE]))
     layers, feature_dim = architecture.hidden, architecture.classifier.in_features
     if checkpoint.options.layer == "logits":
@@ -72,12 +75,15 @@ def _choose_operators(
     checkpoint: Checkpoint, architecture: Architecture, device: torch.device, dtype: torch.dtype
 ) -> Any:
     tensors, recipe = checkpoint.tensors, checkpoint.preprocessing
+    if device.type != "cpu" or not has_fused_operators():
+        return PlainOperators(tensors, recipe, device, dtype)
+    narrow: FusedOperators | QuantisedOperators = FusedOperators(tensors, recipe, dtype)
     if checkpoint.calibration:
         first = next(architecture.convolutions())
-        return QuantisedOperators(tensors, recipe, first, checkpoint.calibration)
-    if device.type == "cpu" and has_fused_operators():
-        return FusedOperators(tensors, recipe, dtype)
-    return PlainOperators(tensors, recipe, device, dtype)
+        narrow = QuantisedOperators(tensors, recipe, first, checkpoint.calibration)
+    if fragile := fragile_layers(architecture):
+        return MixedOperators(FusedOperators(tensors, recipe, torch.float32), fragile, narrow)
+    return narrow
 
 
 def _timm_model(

@@ -55,7 +55,7 @@ class QuantisedOperators:
         self._padded_side = side = recipe.geometry.size_pixels + 2 * first.padding
         self._background = self._mean.round().byte().repeat(1, side, side, 1)
         self._layers: dict[str, _PackedLayer] = {}
-        self.rounding_errors: dict[str, Tensor] = {}
+        self._rounding_errors: dict[str, Tensor] = {}
 
     def prepare(self, layer: Convolution) -> None:
         weight, bias = folded_weights(layer, self._tensors)
@@ -68,7 +68,7 @@ class QuantisedOperators:
         if layer == self._first:
             bias = bias - scales * (integers.sum((2, 3)) * self._mean).sum(1)
         elif layer.norm:
-            self.rounding_errors[layer.name] = errors * scales[:, None]
+            self._rounding_errors[layer.name] = errors * scales[:, None]
         window = [layer.stride] * 2, [padding] * 2, [1, 1], 1
         self._layers[layer.name] = _PackedLayer(
             _onednn.qconv_prepack(integers, scales, 1.0, 0, *window, shape),
@@ -81,8 +81,8 @@ class QuantisedOperators:
         )
 
     def correct_bias(self, layer: Convolution, maps: QuantisedMaps) -> None:
-        if layer.name in self.rounding_errors:
-            errors = self.rounding_errors.pop(layer.name)
+        if layer.name in self._rounding_errors:
+            errors = self._rounding_errors.pop(layer.name)
             bias = self._layers[layer.name].bias
             bias += errors.double() @ (maps.values.double().mean((0, 2, 3)) * maps.scale)
 
@@ -102,6 +102,10 @@ class QuantisedOperators:
             arguments = *packed[:3], shortcut.values, *packed[3:], *shortcut[1:], "sum", None
             values = _onednn.qconv2d_pointwise.binary(*maps, *arguments, *activation)
         return QuantisedMaps(values, packed.output_scale, packed.output_zero_point)
+
+    def narrow(self, layer: Convolution, outputs: Tensor) -> QuantisedMaps:
+        scale = self._calibration.output_range(layer.name) / 255
+        return QuantisedMaps(outputs.float().div_(scale).round_().clamp_(0, 255).byte(), scale, 0)
 
     def pool(self, layer: MaxPool, maps: QuantisedMaps) -> QuantisedMaps:
         return maps._replace(values=max_pool(layer, maps.values))
