@@ -62,7 +62,7 @@ class ExtractionSummary:
 def extract_features(
     videos: str | Path | Sequence[str | Path],
     out: str | Path = "features",
-    options: ExtractOptions = ExtractOptions(),  # noqa: B008 (frozen)
+    options: ExtractOptions = ExtractOptions(),
     *,
     device: str | None = None,
     workers: int | None = None,
@@ -128,6 +128,8 @@ class _Run:
         writer = self._writer(cache.settings, cache.feature_dim)
         for first in range(0, len(plan.sightings), _SIGHTINGS_PER_SHARD):
             writer.write([], plan.sightings[first : first + _SIGHTINGS_PER_SHARD])
+        if plan.to_copy:
+            logger.info("Copying the features of %d videos to their new names.", len(plan.to_copy))
         entries, row_count = [], 0
         for number, (task, donor) in enumerate(plan.to_copy, start=1):
             entries.append(_copy_entry(cache, task, donor))

@@ -126,7 +126,13 @@ class _Planner:
                 to_read.append(Source(name, self._root, file.path, state))
             else:
                 new.append(Source(name, self._root, file.path, state))
-        return sorted([*new, *with_fingerprints(to_read)], key=lambda source: source.name)
+        for source in with_fingerprints(to_read):
+            if source.fingerprint:
+                new.append(source)
+            else:
+                file = VideoFile(source.path, source.name)
+                self._plan.unreadable.append((file, "the file cannot be read"))
+        return sorted(new, key=lambda source: source.name)
 
     def _anchor(self) -> tuple[Path, str]:
         """The root and the names' prefix. A subfolder of cached videos keeps the cache's names."""
@@ -145,8 +151,7 @@ class _Planner:
         clashes = {
             index: source
             for source in changed
-            if source.fingerprint
-            and (index := self._find(source.name)) is not None
+            if (index := self._find(source.name)) is not None
             and self._real_roots[self._root_of(index)] != self._real_root
         }
         if not clashes:
@@ -163,8 +168,8 @@ class _Planner:
             if agreeing[old_root] > disagreeing[old_root] and not old_path.exists():
                 # The dataset moved and this file changed. Its entry moves with the others, or a
                 # run that resumes this one would meet it alone and take it for a clash.
-                old = {"state": self._state(index), "fingerprint": self._fingerprint(index)}
-                self._plan.sightings.append(replace(source, **old))  # type: ignore[arg-type]
+                state, content = self._state(index), self._fingerprint(index)
+                self._plan.sightings.append(replace(source, state=state, fingerprint=content))
             else:
                 refused.append((source, old_path))
         if refused:

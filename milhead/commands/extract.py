@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -139,6 +140,9 @@ def _termination_as_exit() -> Iterator[None]:
     previous = signal.signal(signal.SIGTERM, stop)
     try:
         yield
+    except SystemExit:
+        click.echo("Terminated. Finished work is kept: run the same command to go on.", err=True)
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
 
@@ -166,7 +170,8 @@ def _closing_lines(summary: "ExtractionSummary", shard: tuple[int, int] | None) 
     typical, widest = f"{summary.typical_gap_seconds:.3g}", f"{summary.widest_gap_seconds:.3g}"
     sparsest = "" if widest == typical else f" ({widest} s in the sparsest video)"
     yield f"Frames are about {typical} s apart{sparsest}."
-    words = ["milhead", "train-head"] + ([] if summary.out == DEFAULT_OUT else ["--features", out])
+    program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "cli.py" else ["milhead"]
+    words = [*program, "train-head", *([] if summary.out == DEFAULT_OUT else ["--features", out])]
     quoted = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     when = f", once all {shard[1]} parts are done" if shard and shard[1] > 1 else ""
     yield f"Next{when}: {quoted}"

@@ -1,6 +1,7 @@
 """What a run makes of a folder that changes. The "videos" are files of any bytes."""
 
 import os
+import random
 import shutil
 import time
 import zlib
@@ -301,3 +302,29 @@ def test_a_foreign_file_in_a_cache_is_named_and_left_alone(place):
     with pytest.raises(InputError, match=r"weights\.h5"):
         place.run()
     assert (place.out / "weights.h5").read_bytes() == b"precious"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_after_any_changes_each_file_has_the_features_of_its_content(place, caplog, seed):
+    choices = random.Random(seed)
+    features_of = {name.encode(): place.before[name] for name in NAMES}
+    for step in range(25):
+        for _ in range(choices.randint(1, 3)):
+            source = choices.choice(sorted(place.videos.rglob("*.mp4")))
+            target = place.videos / choices.choice("ab") / f"{choices.randrange(3)}.mp4"
+            action = choices.choice(["write", "rename", "copy"])
+            data = b"%07d" % choices.randrange(6) if action == "write" else source.read_bytes()
+            if action == "rename":
+                source.unlink()
+            write(target, data)
+            os.utime(target, (step, step))
+        count = choices.randint(1, 3)
+        for number in choices.sample(range(1, count + 1), count):
+            place.run(shard=(number, count))
+        assert place.run() == 0
+        cached = contents(place.out)
+        for path in place.videos.rglob("*.mp4"):
+            found = cached[path.relative_to(place.videos).as_posix()]
+            assert features_of.setdefault(path.read_bytes(), found) == found
+    assert len({features for features, _, _ in features_of.values()}) == len(features_of)
+    assert not caplog.text
