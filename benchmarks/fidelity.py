@@ -1,6 +1,6 @@
 """How close each precision's features are to float32's, on frames of your own videos.
 
-python benchmarks/fidelity.py VIDEOS... [--backbone vgg16] [--frames 200] [--device cuda]
+python -m benchmarks.fidelity VIDEOS... [--backbone vgg16] [--frames 200] [--device cuda]
 """
 
 import argparse

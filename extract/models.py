@@ -97,7 +97,7 @@ def _timm_model(
         if type(layer) is torch.nn.Linear:
             layer.to(dtype)
         elif type(layer) is torch.nn.Conv2d:
-            layer.to(dtype=dtype, memory_format=torch.channels_last)
+            layer.to(dtype).to(memory_format=torch.channels_last)
     normalise = Normaliser(checkpoint.preprocessing, device)
     autocast = partial(torch.autocast, device.type, dtype, enabled=dtype != torch.float32)
 

@@ -57,6 +57,7 @@ def read_tensors(path: Path) -> Tensors:
     import torch
     from safetensors.torch import load_file
 
+    state: object
     try:
         if path.suffix.lower() == ".safetensors":
             state = load_file(path)
