@@ -35,7 +35,7 @@ def resolve_labels(
     *,
     roots: Sequence[Path] = (),
     fingerprints: Sequence[str] | None = None,
-    options: LabelOptions = LabelOptions(),  # noqa: B008
+    options: LabelOptions = LabelOptions(),
 ) -> Labels:
     """Label a cache's videos from a file, or from the folder of a published set.
 
