@@ -1,1 +1,67 @@
-"""Learn to tag videos, and to find when each tag appears, from video-level tags alone."""
+"""Learn to tag videos, and to find when each tag appears, from video-level tags alone.
+
+Names are imported on first use, so that `import milhead` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from extract.cache import open_cache as open_cache
+    from extract.errors import InputError as InputError
+    from extract.extraction import extract_features as extract_features
+    from extract.settings import ExtractOptions as ExtractOptions
+    from extract.settings import Sampling as Sampling
+    from milhead.ablation import ablate as ablate
+    from milhead.bags import Bags as Bags
+    from milhead.clips import cut_clips as cut_clips
+    from milhead.demo import run_demo as run_demo
+    from milhead.evaluation import evaluate as evaluate
+    from milhead.information import describe as describe
+    from milhead.label_errors import find_label_errors as find_label_errors
+    from milhead.model_files import load_model as load_model
+    from milhead.options import LabelOptions as LabelOptions
+    from milhead.options import ReadOptions as ReadOptions
+    from milhead.options import TagOptions as TagOptions
+    from milhead.options import TrainOptions as TrainOptions
+    from milhead.options import Variant as Variant
+    from milhead.pooling import Pooling as Pooling
+    from milhead.pooling import register_pooling as register_pooling
+    from milhead.report import write_report as write_report
+    from milhead.tag_files import write_tags_csv as write_tags_csv
+    from milhead.tag_files import write_webvtt as write_webvtt
+    from milhead.tagging import tag_cache as tag_cache
+    from milhead.tagging import tag_videos as tag_videos
+    from milhead.training import train_head as train_head
+
+_NAMES_IN_MODULES = {
+    "extract.cache": "open_cache",
+    "extract.errors": "InputError",
+    "extract.extraction": "extract_features",
+    "extract.settings": "ExtractOptions Sampling",
+    "milhead.ablation": "ablate",
+    "milhead.bags": "Bags",
+    "milhead.clips": "cut_clips",
+    "milhead.demo": "run_demo",
+    "milhead.evaluation": "evaluate",
+    "milhead.information": "describe",
+    "milhead.label_errors": "find_label_errors",
+    "milhead.model_files": "load_model",
+    "milhead.options": "LabelOptions ReadOptions TagOptions TrainOptions Variant",
+    "milhead.pooling": "Pooling register_pooling",
+    "milhead.report": "write_report",
+    "milhead.tag_files": "write_tags_csv write_webvtt",
+    "milhead.tagging": "tag_cache tag_videos",
+    "milhead.training": "train_head",
+}
+_MODULES = {name: module for module, names in _NAMES_IN_MODULES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'milhead' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULES)

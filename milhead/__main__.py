@@ -1,0 +1,3 @@
+from milhead.commands import main
+
+main(prog_name="milhead")

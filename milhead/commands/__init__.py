@@ -1,0 +1,72 @@
+"""The command line. A command parses its options, makes one library call and prints."""
+
+import logging
+from importlib import import_module
+from typing import Any
+
+import click
+
+from extract.errors import InputError
+from milhead.commands.printing import printable
+
+# In the order of use. Each is the `command` of the module with its name.
+COMMANDS = (
+    "extract",
+    "train-head",
+    "evaluate",
+    "tag",
+    "label-errors",
+    "info",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = _Messages()
+        loggers = [logging.getLogger(package) for package in ("extract", "milhead")]
+        for logger in loggers:
+            logger.addHandler(handler)
+            logger.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException(_printable_lines(str(error))) from error
+        except BrokenPipeError:  # As under `| head`. Click ends quietly.
+            raise
+        except OSError as error:
+            raise click.ClickException(_printable_lines(str(error))) from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            raise SystemExit(130) from None
+        finally:
+            for logger in loggers:
+                logger.removeHandler(handler)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + _printable_lines(record.getMessage()), err=True)
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
+@click.version_option(package_name="milhead")
+def main() -> None:
+    """Learn to tag videos, and to find when each tag appears, from video-level tags alone.
+
+    Start with `demo`, or with `extract --videos DIR`, `train-head` and `tag VIDEO`.
+    """

@@ -1,0 +1,58 @@
+"""What a cache or a model holds."""
+
+from pathlib import Path
+from typing import Any
+
+from extract.cache import open_cache
+from extract.errors import InputError
+from extract.settings import FeatureSettings
+
+
+def describe(path: str | Path) -> dict[str, Any]:
+    """Facts about the cache or the model at `path`, ready for JSON. `kind` says which it is."""
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"There is nothing at {path}. Give the folder of a cache or a model")
+    if path.name == "model.json" or (path / "model.json").exists():
+        return _describe_model(path if path.is_dir() else path.parent)
+    cache = open_cache(path)
+    return {"kind": "cache", **cache.describe(), "features": _in_words(cache.settings)}
+
+
+def _describe_model(folder: Path) -> dict[str, Any]:
+    from milhead.model_files import load_model  # Imports torch, which a cache has no need of.
+
+    model = load_model(folder)
+    training, has_parameter = model.training, model.head.pooling.learned
+    chosen = training.chosen
+    return {
+        "kind": "model",
+        "path": str(folder),
+        "head": model.head.variant.describe(),
+        "features": _in_words(model.settings),
+        "feature_dim": model.feature_dim,
+        "cache": str(training.cache_path),
+        "roots": list(map(str, training.video_roots)),
+        "labels": training.labels_source,
+        "videos": training.split_sizes,
+        "seed": training.options.seed,
+        "steps": chosen.step,
+        "epochs": round(chosen.epoch, 1),
+        "val_map": chosen.val_map,
+        "refit": training.refit,
+        "settings": model.settings and model.settings.to_json(),
+        "tags": [
+            {
+                "tag": tag,
+                "r": float(model.head.parameter[at]) if has_parameter else None,
+                "threshold": float(model.thresholds[at]),
+                "has_own_threshold": bool(model.has_own_threshold[at]),
+                "moment_threshold": float(model.moment_thresholds[at]),
+            }
+            for at, tag in enumerate(model.tags)
+        ],
+    }
+
+
+def _in_words(settings: FeatureSettings | None) -> str:
+    return settings.describe() if settings else "made by other software"

@@ -1,0 +1,157 @@
+"""Recognise the videos that a model was trained with, so as to reuse its labels and split, and
+never to test it on them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from extract.cache import FeatureCache
+from extract.discovery import VideoSet
+from extract.errors import InputError
+from extract.fingerprints import file_state, fingerprint
+from milhead.datasets import Dataset, select_videos
+from milhead.labels import Labels, resolve_labels, tag_key
+from milhead.labels.wording import counted, first_few
+from milhead.model import KnownVideos, Model
+from milhead.model_files import is_model, load_known_videos, load_model
+from milhead.options import LabelOptions
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The videos of a cache or a folder, as far as labelling needs them."""
+
+    names: Sequence[str]
+    fingerprints: Sequence[str]
+    roots: Sequence[Path]
+    names_identify: bool
+    """Whether a name that the model knows is the same video. Cameras reuse names."""
+
+    @classmethod
+    def of_cache(cls, cache: FeatureCache, model: Model) -> "Collection":
+        is_own = cache.path.resolve() == model.training.cache_path.resolve()
+        # Other software's features have nothing but names, and they suit only such a model.
+        return cls(cache.names, cache.fingerprints, cache.roots, is_own or cache.settings is None)
+
+    @classmethod
+    def of_files(cls, videos: VideoSet) -> "Collection":
+        def identify(path: Path) -> str:
+            try:
+                return fingerprint(path, file_state(path).size_bytes)
+            except OSError:  # It fails by name when it is decoded.
+                return ""
+
+        names = [file.name for file in videos.files]
+        return cls(names, [identify(file.path) for file in videos.files], [videos.root], False)
+
+    def recognise(self, known: KnownVideos) -> np.ndarray:
+        """Each video's position in the model's labels, or -1."""
+        by_name = {name: at for at, name in enumerate(known.labels.videos)}
+        by_content = {content: at for at, content in enumerate(known.fingerprints) if content}
+        positions = []
+        for name, content in zip(self.names, self.fingerprints, strict=True):
+            at = by_name.get(name, -1)
+            is_same = at >= 0 and (self.names_identify or known.fingerprints[at] == content != "")
+            positions.append(at if is_same else by_content.get(content, -1))
+        return np.array(positions, np.int64)
+
+    def stored_labels(self, model: Model, known: KnownVideos, positions: np.ndarray) -> Labels:
+        """The model's labels and split, for the videos that it knows, under their present names."""
+        found = np.flatnonzero(positions >= 0)
+        absent = np.setdiff1d(np.arange(len(known.labels.videos)), positions)
+        return replace(
+            select_videos(known.labels, positions[found]),
+            source=f"{model.folder}, which has them from {known.labels.source}",
+            videos=tuple(self.names[at] for at in found.tolist()),
+            missing=tuple(known.labels.videos[at] for at in absent.tolist()),
+            unlabelled=tuple(self.names[at] for at in np.flatnonzero(positions < 0).tolist()),
+        )
+
+
+def held_out_labels(
+    model: Model, videos: Collection, path: str | Path | None, options: LabelOptions, split: str
+) -> Labels:
+    """The labels of the videos to score, with the model's tags as columns.
+
+    They are the `split` rows of `path`, or else of the model's own labels, or else of the labels
+    beside the videos. Labels with no splits give every video that the model has not learned from.
+    """
+    known = load_known_videos(model)
+    positions = videos.recognise(known)
+    if path is None and (positions >= 0).any():
+        labels = videos.stored_labels(model, known, positions)
+    else:
+        labels = resolve_labels(
+            videos.names,
+            path,
+            roots=videos.roots,
+            fingerprints=videos.fingerprints,
+            options=options,
+        )
+    logger.info("%s", labels.describe())
+
+    used = ["train", "val"] if split == "test" or model.training.refit else ["train"]
+    was_used = np.isin(np.array([*known.labels.splits, ""])[positions], used)
+    used_names = {videos.names[at] for at in np.flatnonzero(was_used).tolist()}
+    is_used = np.array([name in used_names for name in labels.videos])
+    is_chosen = np.array(labels.splits) == split if any(labels.splits) else ~is_used
+    if (is_chosen & is_used).any():
+        names = [labels.videos[at] for at in np.flatnonzero(is_chosen & is_used)]
+        raise InputError(
+            f"The model was trained with {counted(len(names), f'{split} video')} of "
+            f"{labels.source}: {first_few(names)}. Score other videos, or train again with labels "
+            f"that mark these as {split}"
+        )
+    if not is_chosen.any():
+        can_validate = split == "test" and "val" in labels.splits and not model.training.refit
+        raise InputError(
+            f"There is no {split} video to score: the labels come from {labels.source}. "
+            "Name labels of videos that the model was not trained on with --labels"
+            + (", or score the validation videos with --split val" if can_validate else "")
+        )
+    if not any(labels.splits) and is_used.any():
+        logger.info("Left out: %s used in training", counted(int(is_used.sum()), "video"))
+    return _with_tags(select_videos(labels, np.flatnonzero(is_chosen)), model.tags)
+
+
+def stored_dataset(cache: FeatureCache, folder: Path) -> Dataset | None:
+    """The cache under the labels and test split of the model in `folder`, if it has its videos.
+
+    Validation videos that were drawn automatically go back to training, to be drawn again.
+    """
+    if not is_model(folder):
+        return None
+    model = load_model(folder)
+    known, is_own = load_known_videos(model), cache.path.resolve() == model.training.cache_path
+    videos = Collection(cache.names, cache.fingerprints, cache.roots, is_own)
+    positions = videos.recognise(known)
+    if 2 * np.count_nonzero(positions >= 0) < len(known.labels.videos):
+        return None
+    labels = videos.stored_labels(model, known, positions)
+    if model.training.validation_is_ours:
+        labels = replace(labels, splits=tuple(s.replace("val", "train") for s in labels.splits))
+    return Dataset(cache, labels)
+
+
+def _with_tags(labels: Labels, tags: tuple[str, ...]) -> Labels:
+    column_of = {tag_key(tag): column for column, tag in enumerate(tags)}
+    targets = np.zeros((len(labels.videos), len(tags)), bool)
+    unknown = []
+    for tag, column in zip(labels.tags, labels.targets.T, strict=True):
+        if tag_key(tag) in column_of:
+            targets[:, column_of[tag_key(tag)]] = column
+        else:
+            unknown.append(tag)
+    if len(unknown) == len(labels.tags):
+        raise InputError(
+            f"{labels.source} has the tags {first_few(unknown)}, and the model knows none of them: "
+            f"its own are {first_few(tags)}. Name labels with those through --labels"
+        )
+    if unknown:
+        logger.warning("Not scored, as the model does not know them: %s", first_few(unknown))
+    return replace(labels, tags=tags, targets=targets)

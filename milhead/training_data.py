@@ -1,0 +1,99 @@
+"""The videos that training may see, normalised once and served as batches."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from extract.cache import FeatureCache
+from extract.devices import fastest_float
+from milhead.bags import Bags
+from milhead.blocks import BlockReader, feature_bytes, sample_frames
+from milhead.heads import Head, Stack
+from milhead.memory import feature_budget_bytes
+from milhead.normalising import Normaliser
+from milhead.predictions import Predictions
+from milhead.scoring import Reading, score_blocks
+
+
+@dataclass(frozen=True)
+class Batch:
+    positions: Tensor
+    """Each video's place among the training data."""
+    features: Tensor
+    bags: Bags
+    targets: Tensor
+
+
+class TrainingData:
+    """Some videos of a cache with their tags, bool [videos, tags], for any number of runs."""
+
+    def __init__(
+        self,
+        cache: FeatureCache,
+        indices: np.ndarray,
+        targets: np.ndarray,
+        device: torch.device,
+        context_seconds: float,
+    ) -> None:
+        self.cache, self.indices, self.targets, self.device = cache, indices, targets, device
+        self.reading = Reading(context_seconds, int(cache.frame_counts[indices].max()))
+        # Gradients underflow in float16, so products use bfloat16 or else float32.
+        has_bfloat16 = fastest_float(device) == torch.bfloat16 or (
+            device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        self.product_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
+        self._storage_dtype = torch.bfloat16 if has_bfloat16 else torch.float16
+
+        budget_bytes = feature_budget_bytes(device)
+        sample = sample_frames(cache, indices, budget_bytes // 4).to(device)
+        self.normaliser = Normaliser.fit(sample)
+        self.variances = self.normaliser(sample[:: 1 + len(sample) // 2000]).square().mean(0)
+
+        own_bytes = min(int(feature_bytes(cache, indices).sum()), budget_bytes * 5 // 6)
+        self._spare_bytes = budget_bytes - own_bytes
+        self._reader = BlockReader(cache, indices, self.normaliser, self._storage_dtype, own_bytes)
+
+    def reader(self, indices: np.ndarray) -> BlockReader:
+        """Other videos of the cache, or some of these, normalised alike."""
+        return BlockReader(
+            self.cache, indices, self.normaliser, self._storage_dtype, self._spare_bytes
+        )
+
+    def predict(
+        self, heads: Sequence[Head], indices: np.ndarray, *, keep_frames: bool = True
+    ) -> list[Predictions]:
+        """Each head's scores for these videos of the cache."""
+        durations_seconds = self.cache.durations_seconds[indices]
+        parts = []
+        for scores in score_blocks(Stack(heads), self.reader(indices).blocks(), self.reading):
+            if not keep_frames:  # They outweigh the video scores many times.
+                scores = replace(scores, frame_logits=scores.frame_logits[..., :0].clone())
+            parts.append(
+                [Predictions.of(scores, durations_seconds, at) for at in range(len(heads))]
+            )
+        return [Predictions.join(of_head) for of_head in zip(*parts, strict=True)]
+
+    def batches(
+        self, is_used: np.ndarray, batch_videos: int, random: np.random.Generator
+    ) -> Iterator[Batch]:
+        """Shuffled epochs, without end. A batch's features last until the next is drawn."""
+        # Reusing one buffer saves the page faults of a large allocation at every step.
+        buffer = torch.empty(0, dtype=self._storage_dtype, device=self.device)
+        targets = torch.as_tensor(self.targets, device=self.device)
+        while True:
+            for block in self._reader.blocks(random):
+                order = random.permutation(np.flatnonzero(is_used[block.positions.cpu().numpy()]))
+                if not len(order):
+                    continue
+                batch_count = math.ceil(len(order) / batch_videos)
+                for chosen in torch.as_tensor(order, device=self.device).tensor_split(batch_count):
+                    bags, rows = block.bags.select(chosen)
+                    features = torch.index_select(block.features, 0, rows, out=buffer.resize_(0))
+                    positions = block.positions[chosen]
+                    yield Batch(
+                        positions, features.to(self.product_dtype), bags, targets[positions]
+                    )
