@@ -40,7 +40,7 @@ class Dataset:
         is_empty = cache.frame_counts[dataset.indices] == 0
         if is_empty.any():
             empty = tuple(resolved.videos[at] for at in np.flatnonzero(is_empty))
-            kept = select_videos(resolved, np.flatnonzero(~is_empty))
+            kept = resolved.select(np.flatnonzero(~is_empty))
             return cls(cache, replace(kept, missing=resolved.missing + empty))
         return dataset
 
@@ -99,15 +99,3 @@ class Dataset:
                     f'--softmax needs exactly one tag a video, but "{self.labels.videos[at]}" has '
                     f"{counts[at]} in {self.labels.source}. Leave the option out"
                 )
-
-
-def select_videos(labels: Labels, positions: np.ndarray) -> Labels:
-    """The labels of just these videos."""
-    chosen = positions.tolist()
-    return replace(
-        labels,
-        videos=tuple(labels.videos[at] for at in chosen),
-        targets=labels.targets[positions],
-        splits=tuple(labels.splits[at] for at in chosen),
-        groups=tuple(labels.groups[at] for at in chosen),
-    )

@@ -12,7 +12,6 @@ from extract.devices import choose_device
 from extract.discovery import find_videos
 from extract.errors import InputError
 from extract.pipeline import VideoFailure
-from milhead.datasets import select_videos
 from milhead.known_videos import Collection, held_out_labels
 from milhead.labels import Labels, read_segments
 from milhead.metrics import SEGMENT_IOUS, average_precision, mean_defined, top1_accuracy
@@ -124,7 +123,7 @@ def evaluate(
         reasons = "".join(f"; {each.file.name}: {each.reason}" for each in failures[:3])
         raise InputError(f"None of the {split} videos has a frame to score{reasons}")
 
-    chosen, truth = select_videos(chosen, kept), None
+    chosen, truth = chosen.select(kept), None
     if true_segments:
         truth = Truth(true_segments, chosen.videos, model.tags, chosen.targets)
         if not truth:

@@ -12,7 +12,7 @@ from extract.cache import FeatureCache
 from extract.discovery import VideoSet
 from extract.errors import InputError
 from extract.fingerprints import file_state, fingerprint
-from milhead.datasets import Dataset, select_videos
+from milhead.datasets import Dataset
 from milhead.labels import Labels, resolve_labels, tag_key
 from milhead.labels.wording import counted, first_few
 from milhead.model import KnownVideos, Model
@@ -65,7 +65,7 @@ class Collection:
         found = np.flatnonzero(positions >= 0)
         absent = np.setdiff1d(np.arange(len(known.labels.videos)), positions)
         return replace(
-            select_videos(known.labels, positions[found]),
+            known.labels.select(positions[found]),
             source=f"{model.folder}, which has them from {known.labels.source}",
             videos=tuple(self.names[at] for at in found.tolist()),
             missing=tuple(known.labels.videos[at] for at in absent.tolist()),
@@ -116,7 +116,7 @@ def held_out_labels(
         )
     if not any(labels.splits) and is_used.any():
         logger.info("Left out: %s used in training", counted(int(is_used.sum()), "video"))
-    return _with_tags(select_videos(labels, np.flatnonzero(is_chosen)), model.tags)
+    return _with_tags(labels.select(np.flatnonzero(is_chosen)), model.tags)
 
 
 def stored_dataset(cache: FeatureCache, folder: Path) -> Dataset | None:

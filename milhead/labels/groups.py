@@ -1,11 +1,17 @@
 """Which videos are related: by a group column, by folder, or by being copies."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from extract.errors import InputError
-from milhead.labels.wording import quoted
+from milhead.labels.labelset import Labels
+from milhead.labels.wording import counted, first_few, quoted
+
+logger = logging.getLogger(__name__)
+
+_STRAY_SHARE = 0.02  # Of the held-out videos.
 
 
 def copies(fingerprints: Sequence[str]) -> Iterator[tuple[int, int]]:
@@ -20,18 +26,35 @@ def copies(fingerprints: Sequence[str]) -> Iterator[tuple[int, int]]:
             yield first, video
 
 
-def refuse_copies_across_splits(
-    pairs: Sequence[tuple[int, int]], videos: Sequence[str], splits: Sequence[str], source: str
-) -> None:
-    across = [(a, b) for a, b in pairs if (splits[a] or "train") != (splits[b] or "train")]
-    if across:
-        a, b = across[0]
+def without_leaks(labels: Labels, pairs: Sequence[tuple[int, int]]) -> Labels:
+    """Labels in which no content lies in two splits. `pairs` are the `copies` among its videos.
+
+    Published splits hold a few such copies (UCF101's does), and only the most held-out one of each
+    is kept. More than a few mean that the split itself is wrong, and it is refused.
+    """
+    videos, splits = labels.videos, [split or "train" for split in labels.splits] if pairs else []
+    across = [(a, b) for a, b in pairs if splits[a] != splits[b]]
+    if not across:
+        return labels
+    a, b = across[0]
+    finding = (
+        f"{labels.source}: {quoted(videos[a])} ({splits[a]}) and {quoted(videos[b])} ({splits[b]}) "
+        "have the same content"
+        + f", and so have {counted(len(across) - 1, 'more pair')}"
+        * (len(across) > 1)
+    )
+    if len(across) > _STRAY_SHARE * (len(splits) - splits.count("train")):
         raise InputError(
-            f"{source}: {quoted(videos[a])} ({splits[a] or 'train'}) and {quoted(videos[b])} "
-            f"({splits[b] or 'train'}) have the same content"
-            + (f", and so have {len(across) - 1:,} more pairs" if len(across) > 1 else "")
-            + ". Scores would flatter the model: put copies into one split, or label only one"
+            f"{finding}. Scores would flatter the model: put copies into one split, or label only one"
         )
+    rank = {"train": 0, "val": 1, "test": 2}
+    highest: dict[int, int] = {}
+    for first, copy in pairs:
+        highest[first] = max(highest.get(first, rank[splits[first]]), rank[splits[copy]])
+    strays = sorted({at for pair in pairs for at in pair if rank[splits[at]] < highest[pair[0]]})
+    names = [videos[at] for at in strays]
+    logger.warning("%s. Left out, so that scores stay honest: %s", finding, first_few(names))
+    return labels.select(np.delete(np.arange(len(videos)), strays))
 
 
 def joined_groups(video_count: int, links: Iterable[tuple[int, str]]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Labels as training and scoring take them: matched to a cache, one row a video."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,17 @@ class Labels:
     """Labelled, but without features; as the label file names them."""
     unlabelled: tuple[str, ...] = ()
     """With features, but without labels."""
+
+    def select(self, positions: np.ndarray) -> "Labels":
+        """The labels of just these videos."""
+        chosen = positions.tolist()
+        return replace(
+            self,
+            videos=tuple(self.videos[at] for at in chosen),
+            targets=self.targets[positions],
+            splits=tuple(self.splits[at] for at in chosen),
+            groups=tuple(self.groups[at] for at in chosen),
+        )
 
     def describe(self) -> str:
         """Where the labels came from, with counts, in one to three lines."""

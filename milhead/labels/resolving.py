@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from extract.errors import InputError
 from milhead.labels.folders import folder_entries
 from milhead.labels.formats import EXAMPLE_CSV, read_listing
-from milhead.labels.groups import copies, joined_groups, refuse_copies_across_splits
+from milhead.labels.groups import copies, joined_groups, without_leaks
 from milhead.labels.labelset import Labels
 from milhead.labels.listing import Entry, Listing
 from milhead.labels.matching import match_names, require_a_match
@@ -73,12 +73,12 @@ def resolve_labels(
         links.append(zip(map(int, positions), (rows.groups[row] for row in used), strict=True))
     if options.group_by == "folder":
         links.append((at, name.rpartition("/")[0] + "/") for at, name in enumerate(names))
+    pairs = []
     if fingerprints is not None:
         pairs = list(copies(list(compress(fingerprints, is_kept))))
-        refuse_copies_across_splits(pairs, names, splits, rows.source)
         links.append((at, f"copies of {names[pair[0]]}") for pair in pairs for at in pair)
 
-    return Labels(
+    labels = Labels(
         source=rows.source,
         tags=tags,
         videos=names,
@@ -88,6 +88,7 @@ def resolve_labels(
         missing=missing,
         unlabelled=tuple(compress(video_names, ~is_kept)),
     )
+    return without_leaks(labels, pairs)
 
 
 class _Rows:

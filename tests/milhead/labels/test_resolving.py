@@ -67,6 +67,16 @@ def test_one_content_in_two_splits_is_refused(read, training):
     assert read(content, fingerprints=[""] * 4).groups == ("", "")
 
 
+def test_a_stray_copy_in_a_large_split_is_left_out_of_training(tmp_path, caplog):
+    names = [f"{number:03}.mp4" for number in range(200)]
+    rows = [f"{name},cat,{'train' if at < 100 else 'test'}" for at, name in enumerate(names)]
+    (tmp_path / "labels.csv").write_text("\n".join(["video,tags,split", *rows]))
+    labels = resolve_labels(names, tmp_path / "labels.csv", fingerprints=[*names[:-1], names[7]])
+    assert labels.videos == (*names[:7], *names[8:])
+    assert labels.splits.count("test") == 100
+    assert "007.mp4" in caplog.text
+
+
 def test_copies_join_their_groups(read):
     content = "video,tags,group\n0,cat,A\ncafé,cat,B\nclip 2,cat,B\n17,cat,C\n"
     groups = read(content, fingerprints=["x", "x", "y", "z"]).groups
