@@ -4,6 +4,7 @@ Once a weights file has been seen, nothing here imports torch for VGG, ResNet or
 """
 
 import difflib
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from extract.calibration import Calibration, calibrate
 from extract.errors import InputError
 from extract.layers import ARCHITECTURES, Architecture
 from extract.memo import remembered
+from extract.model_folder import read_model_folder
 from extract.settings import (
     FLOAT_PRECISIONS,
     ExtractOptions,
@@ -117,6 +119,12 @@ class Checkpoint:
     """A backbone with its weights, which are read only if they are needed."""
 
     def __init__(self, options: ExtractOptions) -> None:
+        self._model_folder: Path | None = None
+        self._model_settings: FeatureSettings | None = None
+        if options.weights and options.weights != RANDOM:
+            folder = Path(options.weights).expanduser().absolute()
+            if os.path.isdir(folder):  # noqa: PTH112
+                options = self._take_from_model(folder, options)
         self.options = options
         self.backbone = find_backbone(options.backbone)
         if options.precision == "8bit" and not self.backbone.architecture:
@@ -126,6 +134,11 @@ class Checkpoint:
             )
         self.path = self._locate()
         self.digest, self.class_count = self._identify()
+        if self._model_settings and self.digest != self._model_settings.weights_digest:
+            raise InputError(
+                f"{self._label} does not hold the weights that its model was trained with. "
+                "Copy the model again"
+            )
         if options.layer == "logits" and not self.class_count:
             raise InputError(
                 f"{self._label} has no classifier, so it gives no logits. Use --layer fc7"
@@ -143,6 +156,8 @@ class Checkpoint:
 
     @property
     def preprocessing(self) -> Preprocessing:
+        if self._model_settings:
+            return self._model_settings.preprocessing
         recipe = self.backbone.recipe
         names_a_recipe = "." in self.options.backbone
         if self.options.weights and self.backbone.architecture and not names_a_recipe:
@@ -158,10 +173,10 @@ class Checkpoint:
         return calibrate(self, architecture) if architecture and in_8_bits else None
 
     def settings(self, float_precision: str) -> FeatureSettings:
-        options = self.options
+        options, place = self.options, self._model_folder or self.path
         return FeatureSettings(
             backbone=options.backbone,
-            weights=str(self.path) if options.weights and self.path else options.weights,
+            weights=str(place) if options.weights and place else options.weights,
             weights_digest=self.digest,
             layer=options.layer,
             preprocessing=self.preprocessing,
@@ -179,6 +194,25 @@ class Checkpoint:
     def _label(self) -> str:
         return str(self.path) if self.options.weights and self.path else self.backbone.name
 
+    def _take_from_model(self, folder: Path, options: ExtractOptions) -> ExtractOptions:
+        """A model fixes the network and its input. Precision and sampling stay the caller's."""
+        self._model_settings, path = read_model_folder(folder)
+        self._model_folder = folder if path else None
+        own = options_for(self._model_settings, str(path) if path else None)
+        for name in "backbone", "layer", "crop":
+            given, needed = getattr(options, name), getattr(own, name)
+            if given not in (needed, getattr(ExtractOptions, name)):
+                raise InputError(
+                    f"--{name} is {given}, but the model in {folder} has {needed}. "
+                    f"Leave --{name} out"
+                )
+        if own.weights and os.path.isdir(own.weights) and not path:  # noqa: PTH112
+            raise InputError(
+                f"{folder} holds no weights of its own. Give those of its features: "
+                f"--weights {own.weights}"
+            )
+        return replace(own, precision=options.precision, sampling=options.sampling)
+
     def _locate(self) -> Path | None:
         backbone, weights = self.backbone, self.options.weights
         if weights == RANDOM:
@@ -194,7 +228,8 @@ class Checkpoint:
         if not path.is_file():
             raise InputError(
                 f"there is no weights file at {path}. "
-                f'--weights takes a .pth, .pt or .safetensors state dict, or "{RANDOM}"'
+                "--weights takes a .pth, .pt or .safetensors state dict, a fine-tuned model, "
+                f'or "{RANDOM}"'
             )
         return path
 

@@ -18,6 +18,8 @@ class DecodeJob:
     geometry: Geometry
     after_seconds: float | None = None
     """Only the sampled frames later than this, to resume inside a long video."""
+    times_seconds: tuple[float, ...] | None = None
+    """In place of the sampling: the frame on screen at each of these rising times."""
 
 
 @dataclass(frozen=True)

@@ -63,8 +63,14 @@ def frames_on_grid(timeline: Timeline, frames_per_second: float) -> Selection:
             f"{MAX_GRID_TIMES:,} a video. Give a lower rate"
         )
     grid = np.arange(max(1, math.ceil(count)), dtype=np.float64) / frames_per_second
-    frames = np.searchsorted(timeline.times_seconds, grid + slack_seconds, side="right") - 1
-    return Selection(frames, grid, is_grid=True)
+    return frames_at(timeline, grid)
+
+
+def frames_at(timeline: Timeline, times_seconds: NDArray[np.float64]) -> Selection:
+    """The frame on screen at each of these rising times."""
+    latest_seconds = times_seconds + (timeline.rounding_seconds + 1e-9)
+    frames = np.searchsorted(timeline.times_seconds, latest_seconds, side="right") - 1
+    return Selection(frames, times_seconds, is_grid=True)
 
 
 def cheapest_of_spans(timeline: Timeline, span_count: int) -> NDArray[np.intp]:

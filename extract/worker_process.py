@@ -18,7 +18,7 @@ import numpy as np
 from extract.decoding import VideoReader
 from extract.errors import InputError
 from extract.jobs import DecodeJob, Event, Failed, Finished, Frames
-from extract.sampling import select_frames
+from extract.sampling import frames_at, select_frames
 
 CHUNK_FRAMES = 8
 HEARTBEAT_SECONDS = 0.1
@@ -69,7 +69,10 @@ def _receive(jobs: SimpleQueue[tuple[int, DecodeJob]]) -> None:
 def _decode(index: int, job: DecodeJob, on_progress: Callable[[], None]) -> Iterator[Event]:
     try:
         with VideoReader(job.path, on_progress) as video:
-            selection = select_frames(video.timeline, job.sampling)
+            if job.times_seconds is None:
+                selection = select_frames(video.timeline, job.sampling)
+            else:
+                selection = frames_at(video.timeline, np.array(job.times_seconds))
             after_seconds = -np.inf if job.after_seconds is None else job.after_seconds
             planned_count = int(np.count_nonzero(selection.times_seconds > after_seconds))
             frames = video.read(selection, job.geometry, job.after_seconds)

@@ -19,6 +19,7 @@ from milhead.model import Model, OnProgress
 from milhead.model_files import load_model
 from milhead.moments import Truth
 from milhead.options import LabelOptions, ReadOptions
+from milhead.own_videos import own_videos
 from milhead.predictions import Predictions
 from milhead.thresholds import logit_of
 
@@ -89,17 +90,20 @@ def evaluate(
     """Score the test videos of a cache (by default the model's own), or of a folder of `videos`.
 
     The labels and split are the model's unless `labels` are given. With the true `segments`,
-    frames and moments are scored too.
+    frames and moments are scored too. A fine-tuned model's default is to decode its own videos.
     """
     if features is not None and videos is not None:
         raise InputError("--features and --videos exclude each other: give one")
     model = load_model(model)
-    if videos is None:
+    cache = None
+    if videos is not None:
+        found = find_videos([Path(videos)])
+        all_files, collection = found.files, Collection.of_files(found)
+    elif features is None and model.is_finetuned:
+        all_files, collection = own_videos(model)
+    else:
         cache = model.open_cache(features)
         collection = Collection.of_cache(cache, model)
-    else:
-        found = find_videos([Path(videos)])
-        collection = Collection.of_files(found)
     chosen = held_out_labels(model, collection, labels, label_options, split)
     index_of = {name: index for index, name in enumerate(collection.names)}
     indices = np.array([index_of[name] for name in chosen.videos])
@@ -108,12 +112,12 @@ def evaluate(
     )
 
     failures: list[VideoFailure] = []
-    if videos is None:
+    if cache is not None:
         kept = np.flatnonzero(cache.frame_counts[indices])
         parts = list(model.predict_cache(cache, indices[kept], choose_device(read_options.device)))
         paths = [cache.video_path(index) for index in indices[kept].tolist()]
     else:
-        files = [found.files[index] for index in indices.tolist()]
+        files = [all_files[index] for index in indices.tolist()]
         results = list(model.predict_files(files, read_options, on_progress))
         failures = [result for result in results if isinstance(result, VideoFailure)]
         kept = np.flatnonzero([isinstance(result, tuple) for result in results])

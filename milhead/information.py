@@ -40,6 +40,7 @@ def _describe_model(folder: Path) -> dict[str, Any]:
         "epochs": round(chosen.epoch, 1),
         "val_map": chosen.val_map,
         "refit": training.refit,
+        "finetuning": training.finetuning and training.finetuning.recipe,
         "settings": model.settings and model.settings.to_json(),
         "tags": [
             {

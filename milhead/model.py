@@ -1,5 +1,8 @@
 """A trained tagger: what it knows, and how it scores features."""
 
+import os
+import shlex
+import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -21,7 +24,7 @@ from milhead.heads import Head, Stack
 from milhead.labels import Labels
 from milhead.memory import feature_budget_bytes
 from milhead.normalising import Normaliser
-from milhead.options import ReadOptions, TrainOptions
+from milhead.options import FinetuneOptions, ReadOptions, TrainOptions
 from milhead.predictions import Predictions
 from milhead.scoring import Reading, score_blocks
 from milhead.stopping import Checkpoint
@@ -46,6 +49,8 @@ class TrainingRecord:
     split_sizes: dict[str, int]
     cache_path: Path
     video_roots: list[Path]
+    finetuning: FinetuneOptions | None = None
+    """How the backbone was trained too. The history is then that of the fine-tuning."""
 
     @property
     def chosen(self) -> Checkpoint:
@@ -81,6 +86,10 @@ class Model:
     training: TrainingRecord
     folder: Path
     labels_file: str = ""
+    validated_head: Head | None = None
+    """After a refit, the head's twin that never saw the val videos."""
+    is_finetuned: bool = False
+    """Whether the folder also holds the backbone's weights."""
 
     @property
     def feature_dim(self) -> int:
@@ -88,6 +97,11 @@ class Model:
 
     def open_cache(self, path: str | Path | None = None) -> FeatureCache:
         """A cache whose features suit this model; by default the one that it was trained on."""
+        if self.is_finetuned and path is None and not self.training.cache_path.exists():
+            raise InputError(
+                f"The model in {self.folder} is fine-tuned, and has no cache yet. "
+                f"Make one with: {self.extract_command()}"
+            )
         cache = open_cache(self.training.cache_path if path is None else path)
         if self.settings and cache.settings:
             differences = cache.settings.differences(self.settings)
@@ -100,12 +114,28 @@ class Model:
             differences = [f"width: {cache.feature_dim}, not {self.feature_dim}"]
         if differences:
             needed = self.settings.describe() if self.settings else "its own features"
+            advice = "Name such a cache with --features, or train a model on this one"
+            if self.is_finetuned:
+                advice = f"Make such a cache with: {self.extract_command(cache.roots)}"
             raise InputError(
                 f"The features in {cache.path} do not suit the model in {self.folder} "
-                f"({'; '.join(differences)}). It needs {needed}. "
-                "Name such a cache with --features, or train a model on this one"
+                f"({'; '.join(differences)}). It needs {needed}. {advice}"
             )
         return cache
+
+    def extract_command(self, roots: Sequence[Path] = ()) -> str:
+        """The command that caches this model's features, by default those of its own videos."""
+        words = ["milhead", "extract", "--weights", str(self.folder)]
+        for root in roots or self.training.video_roots:
+            words += ["--videos", str(root)]
+        sampling = self.settings.sampling if self.settings else Sampling()
+        for option, value in (
+            ("--fps", sampling.frames_per_second),
+            ("--frames", sampling.frame_count),
+        ):
+            words += [option, str(value)] if value else []
+        words += ["--out", str(self.training.cache_path)]
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
     def predict_cache(
         self, cache: FeatureCache, indices: np.ndarray, device: torch.device

@@ -13,21 +13,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 
 from extract.errors import InputError
+from extract.model_folder import INDEX
 from extract.settings import FeatureSettings
+from extract.weights import Tensors
 from milhead.heads import Head
 from milhead.labels import Labels
 from milhead.model import KnownVideos, Model, TrainingRecord
 from milhead.normalising import Normaliser
-from milhead.options import TrainOptions, Variant
+from milhead.options import FinetuneOptions, TrainOptions, Variant
 from milhead.scoring import Reading
 from milhead.stopping import Checkpoint
 
 FORMAT, VERSION = "milhead-model", 1
-INDEX = "model.json"
 _PART = re.compile(r"[a-z]+-(?P<digest>[0-9a-f]{16})\.(safetensors|json)")
 
 
@@ -52,10 +54,11 @@ def require_room_for_model(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
 
 
-def save_model(model: Model, known: KnownVideos) -> Model:
+def save_model(model: Model, known: KnownVideos, backbone: Tensors | None = None) -> Model:
     """Write the model into its folder. An earlier model stays whole until the new one is.
 
     Parts are named by their content, so replacing the index switches all of them at once.
+    `backbone` holds the weights of a fine-tuned model.
     """
     folder = model.folder
     require_room_for_model(folder)
@@ -64,6 +67,10 @@ def save_model(model: Model, known: KnownVideos) -> Model:
         "head-{}.safetensors": safetensors.torch.save({k: v.cpu() for k, v in tensors.items()}),
         "labels-{}.json": json.dumps(_known_to_json(known), separators=(",", ":")).encode(),
     }
+    if model.validated_head:
+        contents["twin-{}.safetensors"] = safetensors.torch.save(model.validated_head.tensors)
+    if backbone:
+        contents["backbone-{}.safetensors"] = safetensors.numpy.save(backbone)
     parts = {name.format(_digest(data)): data for name, data in contents.items()}
     files = {name.partition("-")[0]: name for name in parts}
     with _writing(folder):
@@ -75,7 +82,7 @@ def save_model(model: Model, known: KnownVideos) -> Model:
         for name in set(earlier.values()) - set(parts):
             if _PART.fullmatch(name):
                 (folder / name).unlink(missing_ok=True)
-    return replace(model, labels_file=files["labels"])
+    return _with_parts(model, files)
 
 
 def load_model(source: str | Path | Model = "model") -> Model:
@@ -88,10 +95,11 @@ def load_model(source: str | Path | Model = "model") -> Model:
         tensors = safetensors.torch.load(_read_part(folder, index["files"]["head"]))
         normaliser = Normaliser(tensors.pop("centre"), tensors.pop("scale"))
         head = Head(Variant(**index["variant"]), tensors)
-        training = index["training"]
+        training, finetuning = index["training"], index["training"].get("finetuning")
         beside = folder / training.pop("cache_path_from_model")
-        # A model and its cache are often moved together.
-        cache_path = beside.resolve() if beside.exists() else Path(training["cache_path"])
+        # A model and its cache are often moved together. A fine-tuned one's may be yet to come.
+        is_beside = beside.exists() or (finetuning and not Path(training["cache_path"]).exists())
+        cache_path = beside.resolve() if is_beside else Path(training["cache_path"])
         model = Model(
             tags=tuple(map(str, index["tags"])),
             head=head,
@@ -108,13 +116,25 @@ def load_model(source: str | Path | Model = "model") -> Model:
                     "options": TrainOptions(**training["options"]),
                     "history": [Checkpoint(**point) for point in training["history"]],
                     "cache_path": cache_path,
+                    "finetuning": finetuning and FinetuneOptions(**finetuning),
                     "video_roots": list(map(Path, training["video_roots"])),
                 }
             ),
             folder=folder,
-            labels_file=index["files"]["labels"],
         )
+        if twin := index["files"].get("twin"):
+            twin_tensors = safetensors.torch.load(_read_part(folder, twin))
+            model = replace(model, validated_head=Head(head.variant, twin_tensors))
         _check(model)
+        return _with_parts(model, index["files"])
+
+
+def _with_parts(model: Model, files: dict[str, str]) -> Model:
+    model = replace(model, labels_file=files["labels"], is_finetuned="backbone" in files)
+    if model.is_finetuned and model.settings:  # The weights are wherever the folder is now.
+        return replace(
+            model, settings=replace(model.settings, weights=str(model.folder.absolute()))
+        )
     return model
 
 

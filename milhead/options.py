@@ -74,6 +74,34 @@ class TrainOptions:
 
 
 @dataclass(frozen=True)
+class FinetuneOptions:
+    """How a backbone is trained together with its head. None leaves a choice to the recipe."""
+
+    recipe: Literal["best", "paper"] = "best"
+    epochs: int | None = None
+    unfreeze: int | Literal["all"] | None = None
+    """How many of the backbone's last blocks learn."""
+    batch_frames: int | None = None
+    """The most frames in one step, over all processes. A bag is never split between steps."""
+    rate_factor: float = 1.0
+    """Multiplies every learning rate."""
+    precision: Literal["auto", "fp32"] = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        TrainOptions(self.epochs, self.seed)
+        if self.recipe not in ("best", "paper") or self.precision not in ("auto", "fp32"):
+            raise InputError(f"{self}: the recipe is best or paper, and the precision auto or fp32")
+        is_count = isinstance(self.unfreeze, int) and self.unfreeze >= 1
+        if not is_count and self.unfreeze not in (None, "all"):
+            raise InputError(f"--unfreeze is {self.unfreeze}: give 1 or more, or all")
+        if self.batch_frames is not None and self.batch_frames < 1:
+            raise InputError(f"--batch-frames is {self.batch_frames}: give 1 or more")
+        if not 0 < self.rate_factor <= 1e6:
+            raise InputError(f"--rate-factor is {self.rate_factor}: give above 0, and up to 1e6")
+
+
+@dataclass(frozen=True)
 class ReadOptions:
     """Where and how a model reads videos. Everything else comes from the model."""
 

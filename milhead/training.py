@@ -43,9 +43,25 @@ def train_head(
     require_room_for_model(Path(out))
     cache = open_cache(features)
     dataset = Dataset.open(cache, labels, label_options).split(options.seed)
+    model = fit_model(dataset, Path(out), variant, options, segments, device, on_checkpoint)
+    fingerprints = [cache.fingerprints[index] for index in dataset.indices.tolist()]
+    return save_model(model, KnownVideos(dataset.labels, fingerprints))
+
+
+def fit_model(
+    dataset: Dataset,
+    out: Path,
+    variant: Variant,
+    options: TrainOptions,
+    segments: str | Path | None = None,
+    device: str | None = None,
+    on_checkpoint: OnCheckpoint | None = None,
+) -> Model:
+    """The model for a dataset that has its splits. Nothing is written."""
     dataset.require_fit_for([variant])
     true_segments = dataset.read_segments(segments) if segments else []
 
+    cache = dataset.cache
     usable, validation = dataset.positions("train", "val"), dataset.positions("val")
     targets, indices = dataset.labels.targets, dataset.indices
     data = TrainingData(
@@ -69,7 +85,7 @@ def train_head(
 
     cpu = torch.device("cpu")
     gaps_seconds = cache.durations_seconds[data.indices] / cache.frame_counts[data.indices]
-    model = Model(
+    return Model(
         tags=dataset.labels.tags,
         head=fit.head.to(cpu),
         normaliser=data.normaliser.to(cpu),
@@ -90,7 +106,6 @@ def train_head(
             cache_path=cache.path.resolve(),
             video_roots=cache.roots,
         ),
-        folder=Path(out),
+        folder=out,
+        validated_head=None if fit.head is fit.validated_head else fit.validated_head.to(cpu),
     )
-    fingerprints = [cache.fingerprints[index] for index in indices.tolist()]
-    return save_model(model, KnownVideos(dataset.labels, fingerprints))
