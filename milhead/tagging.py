@@ -58,6 +58,10 @@ class VideoTags:
     """Why the video could not be read."""
     damage: str | None = None
     """Why only a part of it could."""
+    closest: tuple[str, float] | None = None
+    """Where no tag is reported, the best one and its score."""
+    fingerprint: str = ""
+    """Of the file when it was cached."""
 
     @property
     def status(self) -> str:
@@ -109,8 +113,8 @@ def tag_videos(
             video, predictions = result
             gap_seconds = video.duration_seconds / len(video.times_seconds)
             widest_gap_seconds = max(widest_gap_seconds, gap_seconds)
-            (tags,) = tagger.tag(predictions)
-            yield VideoTags(video.file.name, video.file.path, tags, damage=video.damage)
+            ((tags, closest),) = tagger.tag(predictions)
+            yield VideoTags(video.file.name, video.file.path, tags, None, video.damage, closest)
         if widest_gap_seconds > _SPARSE_GAP_SECONDS and read_options.frames_per_second is None:
             logger.info(
                 "Frames were up to %.0f s apart. To find briefer moments, add --fps 1",
@@ -148,7 +152,9 @@ def tag_cache(
         for index in indices.tolist():
             name, path = cache.names[index], cache.video_path(index)
             if cache.frame_counts[index]:
-                yield VideoTags(name, path, next(all_tags), damage=cache.damage(index))
+                tags, closest = next(all_tags)
+                damage, content = cache.damage(index), cache.fingerprints[index]
+                yield VideoTags(name, path, tags, None, damage, closest, content)
             else:
                 yield VideoTags(name, path, [], failure="the cache holds no frame of it")
 
@@ -161,8 +167,16 @@ class _Tagger:
         self.only = None if options.only is None else _find_tag(model, options.only)
         self.moment_logits = logit_of(np.log(model.moment_thresholds))
 
-    def tag(self, predictions: Predictions) -> list[list[FoundTag]]:
+    def tag(
+        self, predictions: Predictions
+    ) -> Iterator[tuple[list[FoundTag], tuple[str, float] | None]]:
+        """Each video's reported tags or, where it has none, its closest."""
         scores = predictions.scores
+        for found, row in zip(self._reported(predictions, scores), scores, strict=True):
+            best = int(row.argmax()) if self.only is None else self.only
+            yield found, None if found else (self.model.tags[best], float(row[best]))
+
+    def _reported(self, predictions: Predictions, scores: np.ndarray) -> list[list[FoundTag]]:
         passes = scores >= self.model.thresholds
         is_shown = passes if self.options.top is None else np.ones_like(passes)
         if self.only is not None:

@@ -1,5 +1,7 @@
 """The command line. A command parses its options, makes one library call and prints."""
 
+import atexit
+import gc
 import logging
 from importlib import import_module
 from typing import Any
@@ -15,8 +17,10 @@ COMMANDS = (
     "train-head",
     "evaluate",
     "tag",
+    "ablate",
     "label-errors",
     "info",
+    "demo",
 )
 
 
@@ -70,3 +74,4 @@ def main() -> None:
 
     Start with `demo`, or with `extract --videos DIR`, `train-head` and `tag VIDEO`.
     """
+    atexit.register(gc.freeze)  # Or Python's exit spends 0.2 s looking for cycles in torch.

@@ -47,7 +47,7 @@ class _Status:
 
 @contextmanager
 def _lines(status: _Status) -> Iterator[Callable[["Progress"], None]]:
-    logged_at = -float("inf")
+    logged_at = time.monotonic()  # A short run writes only its last line.
 
     def log(progress: "Progress") -> None:
         nonlocal logged_at

@@ -38,6 +38,16 @@ _MOMENTS_SHOWN = 5
 )
 @options.json_option
 @click.option("--csv", "csv_path", type=options.PATH, help="Write one row a video to this file.")
+@click.option(
+    "--vtt", "vtt_folder", type=options.PATH, metavar="DIR", help="Write moments as subtitles."
+)
+@click.option(
+    "--clips",
+    "clips_folder",
+    type=options.PATH,
+    metavar="DIR",
+    help="Cut each tag's best moment or, with --only and --top, the listed moments.",
+)
 @options.weights_option
 @options.device_option
 @options.workers_option
@@ -51,6 +61,8 @@ def command(
     fps: float | None,
     as_json: bool,
     csv_path: Path | None,
+    vtt_folder: Path | None,
+    clips_folder: Path | None,
     weights: str | None,
     device: str | None,
     workers: int | None,
@@ -63,37 +75,66 @@ def command(
     if fps is not None and not videos:
         raise click.UsageError("--fps needs videos: a cache has only the frames that it holds.")
     tag_options = TagOptions(only, top)
+    from milhead import tag_files
+    from milhead.model_files import load_model
+    from milhead.output_paths import require_writable_folder
     from milhead.tagging import tag_cache, tag_videos
 
-    results = []
+    loaded = load_model(model)
+    if csv_path:
+        tag_files.require_room_for_csv(csv_path, loaded.training.labels_source)
+    if vtt_folder:
+        require_writable_folder(vtt_folder)
+    if clips_folder:
+        from milhead import clips
+
+        clips.require_room_for_clips(clips_folder)
+
+    results, needs_all = [], not as_json or csv_path or vtt_folder or clips_folder
     with extraction_progress() as on_progress:
         if videos:
             reading = ReadOptions(device, workers, fps, weights)
-            stream = tag_videos(videos, model, tag_options, reading, on_progress=on_progress)
+            stream = tag_videos(videos, loaded, tag_options, reading, on_progress=on_progress)
         else:
-            stream = tag_cache(features, model, tag_options, unlabelled=unlabelled, device=device)
+            stream = tag_cache(features, loaded, tag_options, unlabelled=unlabelled, device=device)
         for result in stream:
-            results.append(result)
+            if needs_all or result.failure:
+                results.append(result)
             if as_json:
                 print_json(result.to_json())
-    if not as_json:
-        (print_moments if only and top else print_tags)(results)
-    if csv_path:
-        from milhead.tag_files import write_tags_csv
 
-        write_tags_csv(results, csv_path)
-    failed = [result for result in results if result.failure]
-    for result in failed:
-        click.echo(printable(f"Failed: {result.video}: {result.failure}"), err=True)
-    if failed:
+    failures = [f"Failed: {each.video}: {each.failure}" for each in results if each.failure]
+    lists_moments = only is not None and top is not None
+    # Files come before the table, as `| head` ends the run.
+    if csv_path:
+        tag_files.write_tags_csv(results, csv_path)
+        _note_written(len(results), "row", csv_path)
+    if vtt_folder:
+        _note_written(len(tag_files.write_webvtt(results, vtt_folder)), "WebVTT file", vtt_folder)
+    if clips_folder:
+        cut = clips.cut_clips(results, clips_folder, every_moment=lists_moments)
+        _note_written(len(cut.paths), "clip", clips_folder)
+        failures += [f"Not cut: {video}: {reason}" for video, reason in cut.failures.items()]
+    if not as_json:
+        (print_moments if lists_moments else print_tags)(results)
+    for failure in failures:
+        click.echo(printable(failure), err=True)
+    if failures:
         raise SystemExit(1)
+
+
+def _note_written(count: int, noun: str, path: Path) -> None:
+    from milhead.labels.wording import counted
+
+    click.echo(printable(f"Wrote {counted(count, noun)} to {path}"), err=True)
 
 
 def print_tags(results: Sequence["VideoTags"]) -> None:
     def rows() -> Iterator[list[str]]:
         for result in results:
             if not result.tags:
-                yield [result.video, "-", "-", f"({result.status})"]
+                closest = result.closest and "; closest: {} {:.3f}".format(*result.closest)
+                yield [result.video, "-", "-", f"({result.status}{closest or ''})"]
             for found in result.tags:
                 best = sorted(found.moments, key=lambda moment: -moment.score)[:_MOMENTS_SHOWN]
                 seen = ", ".join(_span(moment) for moment in found.moments if moment in best)
