@@ -1,0 +1,99 @@
+"""Time milhead beside its baselines, and rewrite the tables of docs/performance.md."""
+
+import argparse
+import compileall
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.timing import commands, races
+from benchmarks.timing.bench import PROJECT, Bench
+from benchmarks.timing.inputs import DEFAULT_FOLDER, Inputs
+from benchmarks.timing.tables import Table, describe_machine, markdown, replace_section
+from extract.errors import InputError
+
+PAGE = PROJECT / "docs" / "performance.md"
+
+
+def _network(bench: Bench) -> Table:
+    from benchmarks.timing.network import network_alone
+
+    return network_alone(bench)
+
+
+def _head(bench: Bench) -> Table:
+    from benchmarks.head import measure
+
+    return [("What", "Measured", "Target"), *measure(bench.device, bench.scale)]
+
+
+SECTIONS: dict[str, Callable[[Bench], Table]] = {
+    "vgg": races.vgg,
+    "long": races.long_videos,
+    "formats": races.formats,
+    "defaults": races.defaults,
+    "network": _network,  # Before any that run milhead here, which tunes the allocator.
+    "start-up": commands.start_up,
+    "commands": commands.growth,
+    "head": _head,
+}
+
+
+def parse_arguments(words: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="sections to run")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--scale", type=float, default=1.0, help="multiplies the number of videos")
+    add("--videos", type=Path, help="race on these videos instead, and only print the table")
+    add(
+        "--also",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "COMMAND"),
+        help="time this command too, wherever frames are taken at one a second. It may hold "
+        "{videos} (a text file of paths), {out}, {backbone}, {weights} and {device}",
+    )
+    add("--random-weights", action="store_true", help="download nothing")
+    add("--inputs", type=Path, default=DEFAULT_FOLDER, help="where rendered inputs are kept")
+    add("--page", type=Path, default=PAGE, help="the page to write the tables into")
+    return parser.parse_args(words)
+
+
+def main(words: list[str] | None = None) -> None:
+    arguments = parse_arguments(words)
+    for package in ("extract", "milhead"):  # As pip does on installing them.
+        compileall.compile_dir(PROJECT / package, quiet=2)
+    notes = [describe_machine(arguments.device)]
+    notes += [f"`--scale {arguments.scale:g}`"] * (arguments.scale != 1)
+    notes += ["random weights"] * arguments.random_weights
+    texts = []
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(
+            arguments.device,
+            arguments.scale,
+            Inputs(arguments.inputs.resolve()),
+            Path(scratch),
+            arguments.random_weights,
+            dict(arguments.also),
+        )
+        if arguments.videos:
+            texts.append(markdown(races.own_videos(bench, arguments.videos.resolve())))
+            print(texts[-1])
+        for name in [] if arguments.videos else arguments.only:
+            texts.append(f"{markdown(SECTIONS[name](bench))}\n\n<sub>{'; '.join(notes)}</sub>")
+            print(f"{name}\n\n{texts[-1]}\n", flush=True)
+            page = arguments.page.read_text("utf-8") if arguments.page.exists() else ""
+            page = replace_section(page, f"{bench.device} {name}", texts[-1])
+            arguments.page.write_text(page, "utf-8")
+    if any(races.NOT_COMPARABLE in text for text in texts):
+        sys.exit("Some contenders took other frames, or their features disagree.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(str(error))
