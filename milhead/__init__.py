@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from extract.settings import ExtractOptions as ExtractOptions
     from extract.settings import Sampling as Sampling
     from milhead.ablation import ablate as ablate
+    from milhead.ablation import ablation_variants as ablation_variants
+    from milhead.ablation import write_ablation as write_ablation
     from milhead.bags import Bags as Bags
     from milhead.clips import cut_clips as cut_clips
     from milhead.demo import run_demo as run_demo
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from milhead.model_files import load_model as load_model
     from milhead.options import LabelOptions as LabelOptions
     from milhead.options import ReadOptions as ReadOptions
+    from milhead.options import ReportOptions as ReportOptions
     from milhead.options import TagOptions as TagOptions
     from milhead.options import TrainOptions as TrainOptions
     from milhead.options import Variant as Variant
@@ -39,7 +42,7 @@ _NAMES_IN_MODULES = {
     "extract.errors": "InputError",
     "extract.extraction": "extract_features",
     "extract.settings": "ExtractOptions Sampling",
-    "milhead.ablation": "ablate",
+    "milhead.ablation": "ablate ablation_variants write_ablation",
     "milhead.bags": "Bags",
     "milhead.clips": "cut_clips",
     "milhead.demo": "run_demo",
@@ -47,7 +50,7 @@ _NAMES_IN_MODULES = {
     "milhead.information": "describe",
     "milhead.label_errors": "find_label_errors",
     "milhead.model_files": "load_model",
-    "milhead.options": "LabelOptions ReadOptions TagOptions TrainOptions Variant",
+    "milhead.options": "LabelOptions ReadOptions ReportOptions TagOptions TrainOptions Variant",
     "milhead.pooling": "Pooling register_pooling",
     "milhead.report": "write_report",
     "milhead.tag_files": "write_tags_csv write_webvtt",

@@ -126,3 +126,15 @@ class TagOptions:
     def __post_init__(self) -> None:
         if self.top is not None and self.top < 1:
             raise InputError(f"--top is {self.top}: give 1 or more")
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    """How much a report shows."""
+
+    pictures: int = 720
+    """The most examples that get frames, as far as the size limit allows. Each takes decoding."""
+
+    def __post_init__(self) -> None:
+        if self.pictures < 0:
+            raise InputError(f"--pictures is {self.pictures}: give 0 or more")

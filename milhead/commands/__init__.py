@@ -18,6 +18,7 @@ COMMANDS = (
     "evaluate",
     "tag",
     "ablate",
+    "report",
     "label-errors",
     "info",
     "demo",

@@ -1,0 +1,112 @@
+"""The report as one HTML file."""
+
+import base64
+import hashlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from extract.errors import InputError
+from milhead.labels.wording import counted
+from milhead.model_files import _write_whole
+from milhead.report.encoding import to_bytes, to_json
+from milhead.report.examples import Example
+from milhead.report.figures import Json
+from milhead.report.pictures import Gallery
+from milhead.report.summary import Summary
+
+_SCRIPTS = ("charts.js", "examples.js", "training.js", "tags.js")
+_HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype\s+html|html)[\s>]", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Content:
+    """What every report holds. Examples and pictures take the room that this leaves."""
+
+    summary: Summary
+    tags: list[Json]
+    training: Json
+
+
+def render(content: Content, examples: Sequence[Example], gallery: Gallery) -> bytes:
+    summary = content.summary
+    data = {
+        "split": summary.split,
+        "videoCount": summary.video_count,
+        "parameter": summary.parameter,
+        "tags": content.tags,
+        "training": content.training,
+        "examples": [example.shown for example in examples],
+        "pictures": gallery.pictures,
+    }
+    style, script = _read("report.css"), "\n".join(map(_read, _SCRIPTS))
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["counted"] = counted
+    environment.filters["fraction"] = lambda value: "–" if value is None else f"{value:.3f}"
+    html = environment.from_string(_read("report.html")).render(
+        **vars(summary),
+        tags=content.tags,
+        training=content.training,
+        has_pictures=bool(gallery.pictures),
+        picture_notes=gallery.notes(),
+        data=to_json(data).decode(),
+        style=style,
+        script=script,
+        policy=(
+            f"default-src 'none'; img-src data:; style-src {_digest(style)}; "
+            f"script-src {_digest(script)}; base-uri 'none'; form-action 'none'"
+        ),
+    )
+    return to_bytes(html)
+
+
+def require_room(out: Path) -> None:
+    """Fail before the work, not after, where a report must not or cannot be written."""
+    with _writing(out):
+        if out.exists() and not _is_html_or_empty(out):
+            raise InputError(f"{out} exists and is not an HTML file. Give --out another name")
+        nearest = next(folder for folder in out.resolve().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
+def save(html: bytes, out: Path) -> None:
+    """An earlier report stays whole until the new one is. A link is followed."""
+    require_room(out)
+    with _writing(out):
+        out.resolve().parent.mkdir(parents=True, exist_ok=True)
+        _write_whole(out.resolve(), html)
+
+
+def _is_html_or_empty(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return not start or bool(_HTML_START.match(start))
+
+
+def _read(name: str) -> str:
+    return (files("milhead.report") / "templates" / name).read_text("utf-8")
+
+
+def _digest(text: str) -> str:
+    """How a Content-Security-Policy names the one inline script or style that it allows."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the report to {out}: {error.strerror}. Make room, or give another --out"
+        ) from error
