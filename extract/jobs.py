@@ -32,6 +32,8 @@ class Frames:
     """RGB [frames, size, size, 3]."""
     planned_count: int
     """How many frames the whole job should give. A damaged video may give fewer."""
+    damage: str | None = None
+    """The damage met so far, which a job that resumes after these frames will not meet."""
 
 
 @dataclass(frozen=True)

@@ -33,15 +33,17 @@ def serve() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # A library's print must not reach the pipe.
-    jobs: SimpleQueue[tuple[int, DecodeJob]] = SimpleQueue()
+    jobs: SimpleQueue[tuple[int, DecodeJob, int]] = SimpleQueue()
     threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
     last_sent = time.monotonic()
+    sending = threading.Lock()
 
     def send(event: Event | None) -> None:
         nonlocal last_sent
         try:
-            pickle.dump(event, output, protocol=5)
-            output.flush()
+            with sending:
+                pickle.dump(event, output, protocol=5)
+                output.flush()
         except OSError:
             os._exit(0)
         last_sent = time.monotonic()
@@ -58,7 +60,7 @@ def serve() -> None:
         gc.collect()  # PyAV's objects form cycles, which hold on to whole pictures.
 
 
-def _receive(jobs: SimpleQueue[tuple[int, DecodeJob]]) -> None:
+def _receive(jobs: SimpleQueue[tuple[int, DecodeJob, int]]) -> None:
     """The pipe closes when the parent ends, however it ends, and so does this process."""
     with suppress(Exception):
         while True:
@@ -66,9 +68,11 @@ def _receive(jobs: SimpleQueue[tuple[int, DecodeJob]]) -> None:
     os._exit(0)
 
 
-def _decode(index: int, job: DecodeJob, on_progress: Callable[[], None]) -> Iterator[Event]:
+def _decode(
+    index: int, job: DecodeJob, threads: int, on_progress: Callable[[], None]
+) -> Iterator[Event]:
     try:
-        with VideoReader(job.path, on_progress) as video:
+        with VideoReader(job.path, on_progress, threads) as video:
             if job.times_seconds is None:
                 selection = select_frames(video.timeline, job.sampling)
             else:
@@ -78,7 +82,7 @@ def _decode(index: int, job: DecodeJob, on_progress: Callable[[], None]) -> Iter
             frames = video.read(selection, job.geometry, job.after_seconds)
             while chunk := list(islice(frames, CHUNK_FRAMES)):
                 times, pixels = zip(*chunk, strict=True)
-                yield Frames(index, np.array(times), np.stack(pixels), planned_count)
+                yield Frames(index, np.array(times), np.stack(pixels), planned_count, video.damage)
         yield Finished(index, video.duration_seconds, video.damage)
     except InputError as error:
         yield Failed(index, str(error))

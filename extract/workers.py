@@ -4,6 +4,7 @@ Each process has a thread here that hands it jobs and reads its events, so decod
 the caller is busy with the network.
 """
 
+import math
 import pickle
 import signal
 import subprocess
@@ -40,6 +41,7 @@ class _Run:
         default_factory=SimpleQueue
     )
     is_abandoned: bool = False
+    threads_per_job: int = 1
 
 
 _Task = tuple[_Run, int, DecodeJob]
@@ -85,7 +87,10 @@ class DecoderPool:
         `jobs` is read a few ahead, and only in the caller's thread.
         """
         run, numbered = _Run(), enumerate(jobs)
-        open_count = self._submit(run, numbered, self.size * READ_AHEAD_JOBS)
+        first_jobs = list(islice(numbered, self.size * READ_AHEAD_JOBS))
+        if first_jobs:  # With fewer videos than workers, the spare cores help as threads.
+            run.threads_per_job = math.ceil(self.size / len(first_jobs))
+        open_count = self._submit(run, iter(first_jobs), len(first_jobs))
         self._grow(min(self.size, open_count))
         return self._events(run, numbered, open_count)
 
@@ -172,7 +177,7 @@ class _Worker:
             self._run, self._room = run, threading.Semaphore(READ_AHEAD_CHUNKS)
         requests, answers = self._ensure_process()
         try:
-            pickle.dump((index, job), requests)
+            pickle.dump((index, job, run.threads_per_job), requests)
             requests.flush()
             while not isinstance(event := self._receive(answers), Finished | Failed):
                 if run.is_abandoned or self._closed.is_set():
