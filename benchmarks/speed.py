@@ -4,6 +4,7 @@ import argparse
 import compileall
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -66,10 +67,6 @@ def main(words: list[str] | None = None) -> None:
     arguments = parse_arguments(words)
     for package in ("extract", "milhead"):  # As pip does on installing them.
         compileall.compile_dir(PROJECT / package, quiet=2)
-    notes = [describe_machine(arguments.device)]
-    notes += [f"`--scale {arguments.scale:g}`"] * (arguments.scale != 1)
-    notes += ["random weights"] * arguments.random_weights
-    texts = []
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(
             arguments.device,
@@ -80,16 +77,29 @@ def main(words: list[str] | None = None) -> None:
             dict(arguments.also),
         )
         if arguments.videos:
-            texts.append(markdown(races.own_videos(bench, arguments.videos.resolve())))
-            print(texts[-1])
-        for name in [] if arguments.videos else arguments.only:
-            texts.append(f"{markdown(SECTIONS[name](bench))}\n\n<sub>{'; '.join(notes)}</sub>")
-            print(f"{name}\n\n{texts[-1]}\n", flush=True)
-            page = arguments.page.read_text("utf-8") if arguments.page.exists() else ""
-            page = replace_section(page, f"{bench.device} {name}", texts[-1])
-            arguments.page.write_text(page, "utf-8")
-    if any(races.NOT_COMPARABLE in text for text in texts):
-        sys.exit("Some contenders took other frames, or their features disagree.")
+            text = markdown(races.own_videos(bench, arguments.videos.resolve()))
+            print(text)
+            failed = ["--videos"] * (races.NOT_COMPARABLE in text)
+        else:
+            failed = [name for name in arguments.only if not _run(name, bench, arguments.page)]
+    if failed:
+        sys.exit(f"Failed, or compared unequal work: {', '.join(failed)}")
+
+
+def _run(name: str, bench: Bench, page: Path) -> bool:
+    """Measure a section and write it at once. One that fails does not cost the others."""
+    notes = [describe_machine(bench.device)]
+    notes += [f"`--scale {bench.scale:g}`"] * (bench.scale != 1)
+    notes += ["random weights"] * bench.has_random_weights
+    try:
+        text = f"{markdown(SECTIONS[name](bench))}\n\n<sub>{'; '.join(notes)}</sub>"
+    except Exception:
+        traceback.print_exc()
+        return False
+    print(f"{name}\n\n{text}\n", flush=True)
+    before = page.read_text("utf-8") if page.exists() else ""
+    page.write_text(replace_section(before, f"{bench.device} {name}", text), "utf-8")
+    return races.NOT_COMPARABLE not in text
 
 
 if __name__ == "__main__":

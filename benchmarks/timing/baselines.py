@@ -127,7 +127,7 @@ def expert(job: Job) -> None:
         network = build_network(job.backbone)
     network.load_state_dict(torch.load(job.weights, mmap=True), assign=True)
     network = drop_classifier(network).to(job.device, dtype)
-    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.channels_last)
     mean, std = (255 * torch.tensor(x, device=job.device).view(3, 1, 1) for x in (MEAN, STD))
     results = []
     for videos, times, pixels in batches:

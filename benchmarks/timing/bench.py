@@ -55,12 +55,14 @@ class Bench:
 
 
 def time_process(*words: object) -> float:
-    """Seconds from a process's start to its exit. One that fails ends the run."""
+    """Seconds from a process's start to its exit."""
     command = [str(word) for word in words]
     start = time.perf_counter()
     result = subprocess.run(command, cwd=PROJECT, capture_output=True)
     seconds = time.perf_counter() - start
     if result.returncode:
-        sys.exit(f"Failed: {shlex.join(command)}\n{result.stderr.decode(errors='replace')}")
-    print(f"{seconds:7.2f} s  {shlex.join(command[1:])[:90]!r}", file=sys.stderr)
+        raise RuntimeError(f"{shlex.join(command)}\n{result.stderr.decode(errors='replace')}")
+    print(
+        f"{seconds:7.2f} s  {shlex.join(Path(word).name for word in command[1:])}", file=sys.stderr
+    )
     return seconds

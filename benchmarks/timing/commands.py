@@ -12,7 +12,6 @@ from benchmarks.timing import inputs
 from benchmarks.timing.bench import MILHEAD, Bench, time_process
 from benchmarks.timing.tables import Table, target
 from extract.discovery import find_videos
-from milhead.commands import COMMANDS
 
 _HELP_SECONDS, _TAG_EXTRA_SECONDS, _MOST_GROWTH = 0.2, 1.0, 11
 _START_REPEATS = 3
@@ -70,8 +69,6 @@ def growth(bench: Bench) -> Table:
     header = "Command", "Videos", "Process, s", "Growth", "Python call, s", "Growth", "Target"
     table: Table = [header]
     for small, large in zip(_cases(bench, 1), _cases(bench, 10), strict=True):
-        if small.name.split()[0] not in COMMANDS:
-            continue
         processes = time_process(*small.words), time_process(*large.words)
         calls = _time_call(small.call), _time_call(large.call)
         row = [f"`{small.name}`", f"{small.video_count:,} → {large.video_count:,}"]
@@ -112,7 +109,7 @@ def _cases(bench: Bench, factor: int) -> Iterator[_Case]:
         "ablate": (with_data, lambda: milhead.ablate(cache, labels, device=device)),
         "report": (
             [*with_model, "--out", page],
-            lambda: milhead.write_report(model, page, device=device),
+            lambda: milhead.write_report(model, page, read_options=reading),
         ),
         "label-errors": (with_model, lambda: milhead.find_label_errors(model, device=device)),
         "info": ([cache], lambda: milhead.describe(cache)),

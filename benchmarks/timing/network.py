@@ -35,7 +35,7 @@ def network_alone(bench: Bench) -> Table:
 def _plain_rate(bench: Bench) -> float:
     dtype, batch_frames = fastest_type(bench.device), 128 if bench.on_gpu else 8
     network = drop_classifier(build_network("vgg19")).to(bench.device, dtype)
-    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.channels_last)
     images = torch.randn(batch_frames, 224, 224, 3, device=bench.device, dtype=dtype)
     return _frames_per_second(lambda: len(network(images.permute(0, 3, 1, 2)).cpu()))
 

@@ -39,7 +39,9 @@ def describe_machine(device: str) -> str:
     if device != "cpu":
         import torch
 
-        hardware = f"{torch.cuda.get_device_name(device)}, {hardware}"
+        from extract.devices import choose_device
+
+        hardware = f"{torch.cuda.get_device_name(choose_device(device))}, {hardware}"
     versions = [f"{name} {version(name)}" for name in ("torch", "torchvision", "av")]
     software = [platform.system(), f"Python {platform.python_version()}", *versions]
     return f"{hardware}; {', '.join(software)}, OpenCV {cv2.__version__}"

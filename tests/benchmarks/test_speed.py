@@ -65,7 +65,10 @@ def test_the_page_has_a_place_for_every_table():
     assert sorted(places) == sorted(expected)
 
 
-def test_a_race_on_unequal_work_fails_the_run(page, monkeypatch):
-    monkeypatch.setitem(speed.SECTIONS, "vgg", lambda _: [["Speed-up"], [NOT_COMPARABLE]])
-    with pytest.raises(SystemExit, match="other frames"):
-        speed.main(["--only", "vgg", "--page", str(page)])
+def test_a_crash_or_unequal_work_fails_the_run_after_the_other_sections(page, monkeypatch):
+    monkeypatch.setitem(speed.SECTIONS, "vgg", lambda _: 1 / 0)
+    monkeypatch.setitem(speed.SECTIONS, "long", lambda _: [["Speed-up"], [NOT_COMPARABLE]])
+    monkeypatch.setitem(speed.SECTIONS, "head", lambda _: [["What"], ["the last table"]])
+    with pytest.raises(SystemExit, match=r": vgg, long$"):
+        speed.main(["--only", "vgg", "long", "head", "--page", str(page)])
+    assert "| the last table |" in page.read_text("utf-8")
