@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def _quotas_in_cores() -> Iterator[int]:
-    for folder in _cgroup_folders():
+    for folder in cgroup_folders("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             # No limit is a missing file, "max" (version 2) or -1 (version 1).
             with suppress(OSError, ValueError):
@@ -28,11 +28,11 @@ def _quotas_in_cores() -> Iterator[int]:
                     yield math.ceil(quota / period)
 
 
-def _cgroup_folders() -> Iterator[Path]:
-    """This process's CPU groups and those above them, whose limits also bind it."""
+def cgroup_folders(controller: str) -> Iterator[Path]:
+    """This process's control groups and those above them, whose limits also bind it."""
     with suppress(OSError):
         for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, name = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 group = Path(name.lstrip("/"))
                 yield from (CGROUP_ROOT / controllers / each for each in (group, *group.parents))

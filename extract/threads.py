@@ -22,7 +22,7 @@ class CoreThreads(ThreadPoolExecutor):
     """
 
     def __init__(self) -> None:
-        _keep_freed_memory()
+        keep_freed_memory()
         callers_count = torch.get_num_threads()
         self.count = min(usable_cores(), callers_count)
         super().__init__(self.count, thread_name_prefix="network")
@@ -43,8 +43,8 @@ class CoreThreads(ThreadPoolExecutor):
             torch.set_num_threads(callers_count)
 
 
-def _keep_freed_memory() -> None:
-    """Stop glibc giving each feature map back to the kernel, only to fault it in again."""
+def keep_freed_memory() -> None:
+    """Stop glibc giving each large tensor back to the kernel, only to fault it in again."""
     tuned_by_user = any(name in os.environ for name in _MALLOC_VARIABLES)
     if platform.libc_ver()[0] == "glibc" and not tuned_by_user:
         mallopt = ctypes.CDLL(None).mallopt

@@ -12,7 +12,7 @@ from extract.cache import FeatureCache
 from extract.errors import InputError
 from milhead.labels import Labels, Segment, read_segments, resolve_labels
 from milhead.options import LabelOptions, Variant
-from milhead.splits import complete_splits
+from milhead.splits import complete_splits, warn_of_divided_groups
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Dataset:
 
     def split(self, seed: int) -> "Dataset":
         """With every video in a split, and only the tags that some training video has."""
+        warn_of_divided_groups(self.labels)
         labels = complete_splits(self.labels, seed)
         is_training = np.array(labels.splits) == "train"
         is_learnable = labels.targets[is_training].any(0)

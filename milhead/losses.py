@@ -4,6 +4,8 @@ Each takes frame logits z `[rows, ...]` with their `Bags` and gives a loss `[bag
 q = sigmoid(z) is a frame's relevance, and p the pooled probability.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -23,7 +25,7 @@ def positive_loss(log_p: Tensor, logits: Tensor, bags: Bags, weight: Tensor | fl
 
 def negative_loss(logits: Tensor, bags: Bags) -> Tensor:
     """L = mean −log(1 − q). Every frame of a negative video is negative, so nothing is pooled."""
-    return bags.mean(softplus(logits))
+    return bags.mean(_QuickSoftplus.apply(logits))
 
 
 def negative_bag_loss(log_p: Tensor, logits: Tensor, bags: Bags) -> Tensor:
@@ -47,3 +49,18 @@ def softmax_logits(logits: Tensor) -> Tensor:
     # Only the best tag's q can be near 1, where 1 − q must be summed from the others.
     log_rest = torch.where(is_best, others.logsumexp(-1, True), torch.log1p(-others.exp()))
     return log_q - log_rest
+
+
+class _QuickSoftplus(torch.autograd.Function):
+    """Softplus for every frame and tag. torch's own spends its time in log1p, on digits of tiny
+    losses that nothing needs. The gradient is exact."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        ctx.save_for_backward(logits)
+        return logits.clamp(-40, 40).exp_().add_(1).log_().clamp_min_(logits)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (logits,) = ctx.saved_tensors
+        return logits.sigmoid().mul_(gradient)

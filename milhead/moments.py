@@ -12,6 +12,7 @@ from milhead.thresholds import MIN_EXAMPLES, separate
 
 _PEAK_MARGIN_LOGITS = 1.5
 _EDGE_BELOW_PEAK_LOGITS = 1.0
+_BRIDGED_GAP_SECONDS = 0.6  # Densely sampled scores flicker around a threshold.
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,19 @@ def find_moments(
     """
     logits, video_of_row = predictions.frame_logits[:, tag], predictions.video_of_row
     floors = np.minimum(threshold_logit, predictions.peak_logits[:, tag] - _PEAK_MARGIN_LOGITS)
-    is_on = logits >= floors[video_of_row]
-    is_joined = is_on[1:] & is_on[:-1] & (video_of_row[1:] == video_of_row[:-1])
-    firsts = np.flatnonzero(is_on & ~np.append(False, is_joined))
-    lasts = np.flatnonzero(is_on & ~np.append(is_joined, False))
+    rows = np.flatnonzero(logits >= floors[video_of_row])
     starts, ends = predictions.frame_spans_seconds
-    peaks = np.maximum.reduceat(np.where(is_on, logits, -np.inf), firsts)
-    return MomentTable(video_of_row[firsts], starts[firsts], ends[lasts], peaks)
+    before, after = rows[:-1], rows[1:]
+    is_break = (starts[after] - ends[before] > _BRIDGED_GAP_SECONDS) | (
+        video_of_row[after] != video_of_row[before]
+    )
+    firsts, lasts = np.flatnonzero(np.append(True, is_break)), np.append(is_break, True)
+    return MomentTable(
+        video_of_row[rows[firsts]],
+        starts[rows[firsts]],
+        ends[rows[lasts]],
+        np.maximum.reduceat(logits[rows], firsts),
+    )
 
 
 class Truth:

@@ -31,9 +31,7 @@ def complete_splits(labels: Labels, seed: int) -> Labels:
     made = []
     is_given = (splits != "").any()
     splits[splits == ""] = "train"
-    if is_given:
-        _warn_of_divided_groups(labels.groups, splits == "train")
-    else:
+    if not is_given:
         _, held = hold_out(labels, np.arange(len(splits)), TEST_FRACTION, seed)
         splits[held] = "test"
         made += ["test"] if len(held) else []
@@ -51,7 +49,9 @@ def complete_splits(labels: Labels, seed: int) -> Labels:
     )
 
 
-def _warn_of_divided_groups(groups: tuple[str, ...], trains: NDArray[np.bool_]) -> None:
+def warn_of_divided_groups(labels: Labels) -> None:
+    """Say so if the given splits cut through a group."""
+    groups, trains = labels.groups, np.isin(np.array(labels.splits), ("", "train"))
     if divided := set(compress(groups, trains)) & set(compress(groups, ~trains)) - {""}:
         logger.warning(
             "The given splits put videos of one group both in and out of training, so scores may "

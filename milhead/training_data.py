@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from extract.cache import FeatureCache
 from extract.devices import fastest_float
+from extract.threads import keep_freed_memory
 from milhead.bags import Bags
 from milhead.blocks import BlockReader, feature_bytes, sample_frames
 from milhead.heads import Head, Stack
@@ -41,6 +42,7 @@ class TrainingData:
     ) -> None:
         self.cache, self.indices, self.targets, self.device = cache, indices, targets, device
         self.reading = Reading(context_seconds, int(cache.frame_counts[indices].max()))
+        keep_freed_memory()
         # Gradients underflow in float16, so products use bfloat16 or else float32.
         has_bfloat16 = fastest_float(device) == torch.bfloat16 or (
             device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -54,28 +56,29 @@ class TrainingData:
         self.variances = self.normaliser(sample[:: 1 + len(sample) // 2000]).square().mean(0)
 
         own_bytes = min(int(feature_bytes(cache, indices).sum()), budget_bytes * 5 // 6)
-        self._spare_bytes = budget_bytes - own_bytes
-        self._reader = BlockReader(cache, indices, self.normaliser, self._storage_dtype, own_bytes)
+        self.spare_bytes = budget_bytes - own_bytes
+        self.own_reader = BlockReader(
+            cache, indices, self.normaliser, self._storage_dtype, own_bytes
+        )
 
     def reader(self, indices: np.ndarray) -> BlockReader:
         """Other videos of the cache, or some of these, normalised alike."""
         return BlockReader(
-            self.cache, indices, self.normaliser, self._storage_dtype, self._spare_bytes
+            self.cache, indices, self.normaliser, self._storage_dtype, self.spare_bytes
         )
 
-    def predict(
-        self, heads: Sequence[Head], indices: np.ndarray, *, keep_frames: bool = True
-    ) -> list[Predictions]:
+    def predict(self, heads: Sequence[Head], indices: np.ndarray) -> list[Predictions]:
         """Each head's scores for these videos of the cache."""
-        durations_seconds = self.cache.durations_seconds[indices]
-        parts = []
-        for scores in score_blocks(Stack(heads), self.reader(indices).blocks(), self.reading):
-            if not keep_frames:  # They outweigh the video scores many times.
-                scores = replace(scores, frame_logits=scores.frame_logits[..., :0].clone())
-            parts.append(
-                [Predictions.of(scores, durations_seconds, at) for at in range(len(heads))]
-            )
+        parts = self.predict_parts(heads, self.reader(indices))
         return [Predictions.join(of_head) for of_head in zip(*parts, strict=True)]
+
+    def predict_parts(
+        self, heads: Sequence[Head], reader: BlockReader
+    ) -> Iterator[list[Predictions]]:
+        """Each head's scores for the reader's videos, a few videos at a time."""
+        durations_seconds = self.cache.durations_seconds[reader.indices]
+        for scores in score_blocks(Stack(heads), reader.blocks(), self.reading):
+            yield [Predictions.of(scores, durations_seconds, at) for at in range(len(heads))]
 
     def batches(
         self, is_used: np.ndarray, batch_videos: int, random: np.random.Generator
@@ -85,7 +88,7 @@ class TrainingData:
         buffer = torch.empty(0, dtype=self._storage_dtype, device=self.device)
         targets = torch.as_tensor(self.targets, device=self.device)
         while True:
-            for block in self._reader.blocks(random):
+            for block in self.own_reader.blocks(random):
                 order = random.permutation(np.flatnonzero(is_used[block.positions.cpu().numpy()]))
                 if not len(order):
                     continue

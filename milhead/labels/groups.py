@@ -44,9 +44,7 @@ def without_leaks(labels: Labels, pairs: Sequence[tuple[int, int]]) -> Labels:
         * (len(across) > 1)
     )
     if len(across) > _STRAY_SHARE * (len(splits) - splits.count("train")):
-        raise InputError(
-            f"{finding}. Scores would flatter the model: put copies into one split, or label only one"
-        )
+        raise InputError(f"{finding}. Scores would flatter the model: keep each video in one split")
     rank = {"train": 0, "val": 1, "test": 2}
     highest: dict[int, int] = {}
     for first, copy in pairs:

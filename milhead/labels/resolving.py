@@ -76,7 +76,8 @@ def resolve_labels(
     pairs = []
     if fingerprints is not None:
         pairs = list(copies(list(compress(fingerprints, is_kept))))
-        links.append((at, f"copies of {names[pair[0]]}") for pair in pairs for at in pair)
+        together = [(a, b) for a, b in pairs if (splits[a] or "train") == (splits[b] or "train")]
+        links.append((at, f"copies of {names[pair[0]]}") for pair in together for at in pair)
 
     labels = Labels(
         source=rows.source,

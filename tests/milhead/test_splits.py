@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milhead.labels import Labels, resolve_labels
-from milhead.splits import complete_splits, fold_indices, hold_out
+from milhead.splits import complete_splits, fold_indices, hold_out, warn_of_divided_groups
 
 
 def labels_of(targets, groups=None, splits=None):
@@ -45,7 +45,7 @@ def test_given_splits_are_kept_and_no_test_is_made_beside_them():
 
 
 def test_a_group_that_the_given_splits_divide_is_named(caplog):
-    complete_splits(labels_of(classes(4), ["a", "a", "", ""], ["train", "test", "", "val"]), seed=0)
+    warn_of_divided_groups(labels_of(classes(4), ["a", "a", "", ""], ["train", "test", "", "val"]))
     assert caplog.messages[0].endswith('flatter the model: "a"')
 
 

@@ -1,0 +1,50 @@
+"""What one would try without any pooling: a logistic regression on each video's mean feature."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from milhead.blocks import BlockReader
+
+_MAX_ITERATIONS = 100
+
+
+def mean_features(reader: BlockReader) -> Iterator[Tensor]:
+    """[videos, dim] for a few videos at a time, with rows of about unit length or less."""
+    for block in reader.blocks():
+        for part in block.parts(max_rows=1024):
+            yield part.bags.mean(part.features.float()) / part.features.shape[1] ** 0.5
+
+
+def logistic_regression(
+    features: Tensor, targets: np.ndarray, inverse_penalty: float = 30.0
+) -> tuple[Tensor, Tensor]:
+    """Weights [dim, tags] and biases [tags], as scikit-learn's with C = `inverse_penalty` would
+    give for each tag. All tags are solved together, which takes one product for all of them."""
+    labels = torch.as_tensor(targets, dtype=torch.float32, device=features.device)
+    shape = features.shape[1] + 1, targets.shape[1]
+
+    def unpack(flat: np.ndarray) -> tuple[Tensor, Tensor]:
+        table = torch.as_tensor(flat, dtype=torch.float32, device=features.device).view(shape)
+        return table[:-1], table[-1]
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = unpack(flat)
+        logits = torch.addmm(biases, features, weights)
+        errors = logits.sigmoid() - labels
+        loss = binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        penalty = weights.square().sum() / (2 * inverse_penalty)
+        gradient = torch.vstack([features.T @ errors + weights / inverse_penalty, errors.sum(0)])
+        return float(loss + penalty), gradient.cpu().double().numpy().ravel()
+
+    start = np.zeros(shape)
+    shares = targets.mean(0).clip(1e-6, 1 - 1e-6)
+    start[-1] = np.log(shares / (1 - shares))
+    options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-5}
+    return unpack(
+        minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options).x
+    )
