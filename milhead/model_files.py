@@ -78,7 +78,7 @@ def save_model(model: Model, known: KnownVideos, backbone: Tensors | None = None
         folder.mkdir(parents=True, exist_ok=True)
         index = json.dumps(_to_json(model, files), indent=1, allow_nan=False).encode()
         for name, data in [*parts.items(), (INDEX, index)]:
-            _write_whole(folder / name, data)
+            write_whole(folder / name, data)
         for name in set(earlier.values()) - set(parts):
             if _PART.fullmatch(name):
                 (folder / name).unlink(missing_ok=True)
@@ -232,7 +232,7 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
