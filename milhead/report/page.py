@@ -3,9 +3,7 @@
 import base64
 import hashlib
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -14,7 +12,8 @@ import jinja2
 
 from extract.errors import InputError
 from milhead.labels.wording import counted
-from milhead.model_files import _write_whole
+from milhead.model_files import write_whole
+from milhead.output_paths import require_writable_folder, writing_to
 from milhead.report.encoding import to_bytes, to_json
 from milhead.report.examples import Example
 from milhead.report.figures import Json
@@ -70,19 +69,18 @@ def render(content: Content, examples: Sequence[Example], gallery: Gallery) -> b
 
 def require_room(out: Path) -> None:
     """Fail before the work, not after, where a report must not or cannot be written."""
-    with _writing(out):
+    with writing_to(out):
         if out.exists() and not _is_html_or_empty(out):
             raise InputError(f"{out} exists and is not an HTML file. Give --out another name")
-        nearest = next(folder for folder in out.resolve().parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+    require_writable_folder(out.resolve().parent)
 
 
 def save(html: bytes, out: Path) -> None:
     """An earlier report stays whole until the new one is. A link is followed."""
     require_room(out)
-    with _writing(out):
+    with writing_to(out):
         out.resolve().parent.mkdir(parents=True, exist_ok=True)
-        _write_whole(out.resolve(), html)
+        write_whole(out.resolve(), html)
 
 
 def _is_html_or_empty(path: Path) -> bool:
@@ -100,13 +98,3 @@ def _read(name: str) -> str:
 def _digest(text: str) -> str:
     """How a Content-Security-Policy names the one inline script or style that it allows."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write the report to {out}: {error.strerror}. Make room, or give another --out"
-        ) from error

@@ -22,6 +22,8 @@ class Summary:
     backbone: str
     variant: str
     split: str
+    is_twin: bool
+    """Whether the head shown is not the one that tags, which also learned from the val videos."""
     video_count: int
     split_sizes: dict[str, int]
     headlines: list[tuple[str, float | None, str]]
@@ -42,12 +44,14 @@ class Summary:
 
 def summarise(model: Model, evaluation: Evaluation, tags: Sequence[Json]) -> Summary:
     defined = [at for at, tag in enumerate(tags) if tag["ap"] is not None]
+    backbone = model.settings.backbone if model.settings else "features from other software"
     symbol = "α" if model.head.pooling.name.startswith("auto-pool") else "r"
     return Summary(
         name=model.folder.resolve().name,
-        backbone=model.settings.backbone if model.settings else "features from other software",
+        backbone=backbone + ", fine-tuned" * model.is_finetuned,
         variant=model.head.variant.describe(),
         split=evaluation.split,
+        is_twin=model.head is model.validated_head,
         video_count=len(evaluation.labels.videos),
         split_sizes=model.training.split_sizes,
         headlines=_headlines(evaluation, tags),

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -59,19 +60,20 @@ def write_report(
         raise InputError(f"{moved_to} is not a folder. Give --videos the folder of the videos")
     score = partial(
         evaluate,
-        model,
-        features,
-        labels,
+        features=features,
+        labels=labels,
         videos=decoded,
         segments=segments,
         label_options=label_options,
         read_options=read_options,
         on_progress=on_progress,
     )
-    if split or labels is not None or model.training.split_sizes.get("test"):
-        evaluation = score(split=split or "test")
+    if split is None and labels is None and not model.training.split_sizes.get("test"):
+        has_own_videos = features is None and videos is None
+        model, evaluation = _score_without_test_split(score, model, has_own_videos)
     else:
-        evaluation = _score_without_test_split(score, model, features is None and videos is None)
+        model = _unrefitted(model) if split == "val" else model
+        evaluation = score(model, split=split or "test")
     if on_failure:
         for failure in evaluation.failures:
             on_failure(failure)
@@ -81,7 +83,8 @@ def write_report(
     content = page.Content(summarise(model, evaluation, tags), tags, training_figures(model))
     spare_bytes = MAX_BYTES - _NOTES_BYTES - len(page.render(content, [], Gallery()))
     examples, used_bytes = choose_examples(model, evaluation, spare_bytes // 2)
-    cache = suitable_cache(model, features) if decoded is None else None
+    was_decoded = features is None and (videos is not None or model.is_finetuned)
+    cache = None if was_decoded else suitable_cache(model, features)
     gallery = take_pictures(
         examples[: options.pictures],
         Sources(evaluation, cache, None if moved_to is None else Path(moved_to), started_ns),
@@ -97,21 +100,29 @@ def write_report(
 
 def _score_without_test_split(
     score: Callable[..., Evaluation], model: Model, has_own_videos: bool
-) -> Evaluation:
+) -> tuple[Model, Evaluation]:
     """Other videos may bring a test split of their own. Otherwise the val videos stand in."""
-    can_validate = model.training.split_sizes.get("val") and not model.training.refit
+    twin = _unrefitted(model)
+    can_validate = twin.training.split_sizes.get("val") and not twin.training.refit
     if not has_own_videos:
         try:
-            return score(split="test")
+            return model, score(model, split="test")
         except InputError:
             if not can_validate:
                 raise
     elif not can_validate:
-        reason = "it learned from its val videos" if model.training.refit else "no val videos"
+        reason = "it learned from its val videos" if twin.training.refit else "no val videos"
         raise InputError(
             f"The model in {model.folder} has no test videos, and {reason}, so none is left to "
             "judge it by. Name labels of other videos with --labels, or mark some videos as test "
             "or val and train again"
         )
     logger.warning("The model has no test videos, so the report is of its val videos")
-    return score(split="val")
+    return twin, score(twin, split="val")
+
+
+def _unrefitted(model: Model) -> Model:
+    """With the head that never learned from the val videos, so that they can judge it."""
+    if model.validated_head is None:
+        return model
+    return replace(model, head=model.validated_head, training=replace(model.training, refit=False))
