@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from milhead.blocks import BlockReader
+from milhead.metrics import average_precision, mean_defined
 
 _MAX_ITERATIONS = 100
+_INVERSE_PENALTIES = 30, 3, 300  # For rows of unit length. The first wins a tie.
 
 
 def mean_features(reader: BlockReader) -> Iterator[Tensor]:
@@ -20,8 +22,27 @@ def mean_features(reader: BlockReader) -> Iterator[Tensor]:
             yield part.bags.mean(part.features.float()) / part.features.shape[1] ** 0.5
 
 
+def tuned_regression(
+    means: Tensor, targets: np.ndarray, is_validation: np.ndarray, refit: bool
+) -> tuple[Tensor, Tensor]:
+    """The regression whose penalty does best on the validation videos."""
+    unit = float(means.square().sum(1).mean().clamp_min(1e-12))
+    training, validation = np.flatnonzero(~is_validation), np.flatnonzero(is_validation)
+    fits = {
+        c: logistic_regression(means[training], targets[training], c)
+        for c in (each / unit for each in _INVERSE_PENALTIES)
+    }
+
+    def val_map(c: float) -> float:
+        logits = (means[validation] @ fits[c][0]).cpu().numpy()
+        return mean_defined(average_precision(targets[validation].T, logits.T)) or 0.0
+
+    best = max(fits, key=val_map)
+    return logistic_regression(means, targets, best) if refit else fits[best]
+
+
 def logistic_regression(
-    features: Tensor, targets: np.ndarray, inverse_penalty: float = 30.0
+    features: Tensor, targets: np.ndarray, inverse_penalty: float
 ) -> tuple[Tensor, Tensor]:
     """Weights [dim, tags] and biases [tags], as scikit-learn's with C = `inverse_penalty` would
     give for each tag. All tags are solved together, which takes one product for all of them."""

@@ -12,7 +12,7 @@ import torch
 from extract.cache import open_cache
 from extract.devices import choose_device
 from extract.errors import InputError
-from milhead.ablation.baseline import logistic_regression, mean_features
+from milhead.ablation.baseline import mean_features, tuned_regression
 from milhead.ablation.results import Ablation, Row
 from milhead.ablation.variants import PAPER_VARIANTS
 from milhead.datasets import Dataset
@@ -194,17 +194,17 @@ class _Trial:
 
     def _baseline(self, split: Dataset) -> _Outcome:
         data, usable = self.data, split.positions("train", "val")
-        is_used = np.isin(usable, split.positions("train")) | split.validation_is_ours
         room = max(data.spare_bytes // (16 * data.cache.feature_dim), 1000)
-        reader = data.own_reader
-        chosen = np.flatnonzero(is_used)
+        reader, chosen = data.own_reader, np.arange(len(usable))
         if len(chosen) > room:
             logger.info("The logistic regression learns from %s videos, to fit in memory", room)
             chosen = np.sort(np.random.default_rng(0).choice(chosen, room, replace=False))
-        if len(chosen) < len(usable):
             reader = data.reader(data.indices[chosen])
-        weights, biases = logistic_regression(
-            torch.cat([*mean_features(reader)]), data.targets[chosen]
+        weights, biases = tuned_regression(
+            torch.cat([*mean_features(reader)]),
+            data.targets[chosen],
+            np.isin(usable[chosen], split.positions("val")),
+            split.repays_refit,
         )
         logits = torch.cat([means @ weights + biases for means in mean_features(self.reader)])
         return _Outcome(self.targets, logits.cpu().numpy())
