@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from extract.cache import open_cache as open_cache
+    from extract.checking import check_cache as check_cache
+    from extract.compaction import compact_cache as compact_cache
     from extract.errors import InputError as InputError
     from extract.extraction import extract_features as extract_features
     from extract.settings import ExtractOptions as ExtractOptions
@@ -19,9 +21,11 @@ if TYPE_CHECKING:
     from milhead.clips import cut_clips as cut_clips
     from milhead.demo import run_demo as run_demo
     from milhead.evaluation import evaluate as evaluate
+    from milhead.finetuning import finetune_e2e as finetune_e2e
     from milhead.information import describe as describe
     from milhead.label_errors import find_label_errors as find_label_errors
     from milhead.model_files import load_model as load_model
+    from milhead.options import FinetuneOptions as FinetuneOptions
     from milhead.options import LabelOptions as LabelOptions
     from milhead.options import ReadOptions as ReadOptions
     from milhead.options import ReportOptions as ReportOptions
@@ -39,6 +43,8 @@ if TYPE_CHECKING:
 
 _NAMES_IN_MODULES = {
     "extract.cache": "open_cache",
+    "extract.checking": "check_cache",
+    "extract.compaction": "compact_cache",
     "extract.errors": "InputError",
     "extract.extraction": "extract_features",
     "extract.settings": "ExtractOptions Sampling",
@@ -47,10 +53,13 @@ _NAMES_IN_MODULES = {
     "milhead.clips": "cut_clips",
     "milhead.demo": "run_demo",
     "milhead.evaluation": "evaluate",
+    "milhead.finetuning": "finetune_e2e",
     "milhead.information": "describe",
     "milhead.label_errors": "find_label_errors",
     "milhead.model_files": "load_model",
-    "milhead.options": "LabelOptions ReadOptions ReportOptions TagOptions TrainOptions Variant",
+    "milhead.options": (
+        "FinetuneOptions LabelOptions ReadOptions ReportOptions TagOptions TrainOptions Variant"
+    ),
     "milhead.pooling": "Pooling register_pooling",
     "milhead.report": "write_report",
     "milhead.tag_files": "write_tags_csv write_webvtt",

@@ -19,8 +19,10 @@ COMMANDS = (
     "tag",
     "ablate",
     "report",
+    "finetune-e2e",
     "label-errors",
     "info",
+    "compact",
     "demo",
 )
 
