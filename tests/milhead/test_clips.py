@@ -60,6 +60,14 @@ def test_a_clip_holds_exactly_the_frames_of_its_moment(tmp_path, name, options):
 
 
 @needs_ffmpeg
+def test_a_clock_that_ticks_once_a_frame_costs_no_frame(tmp_path):
+    video = render_video(tmp_path / "a.avi", codec="mpeg4", frames_per_second=30000 / 1001)
+    for first in range(10, 14):
+        clip = cut_one(video, first * 1.001 / 30, (first + 3) * 1.001 / 30)
+        assert shown(clip)[0] == [first, first + 1, first + 2]
+
+
+@needs_ffmpeg
 def test_the_first_and_the_last_frame_can_be_cut(tmp_path):
     assert shown(cut_one(render_video(tmp_path / "a.mp4"), 0, 2))[0] == list(range(50))
 
