@@ -91,6 +91,7 @@ class _Source(VideoReader):
 
         reading, picture_origin, sound_origin = self._reading(first)
         picture = [
+            "settb=AVTB",  # Some formats' clocks tick once a frame.
             f"setpts=PTS-{'STARTPTS' if picture_origin is None else f'({picture_origin:f})/TB'}",
             f"trim=start={before:f}:end={after:f}",
             "setpts=PTS-STARTPTS",
@@ -143,7 +144,8 @@ class _Source(VideoReader):
             lead_seconds = (stream.start_time or 0) * table.tick_seconds
             return {}, None, lead_seconds - (stream.container.start_time or 0) / 1e6
         origin = float(origins[0])
-        keyframe = table.keyframes[table.keyframe_for(packets[[first_frame]])[0]]
+        # One keyframe early: ffmpeg may drop frames just after one that starts an open group.
+        keyframe = table.keyframes[max(table.keyframe_for(packets[[first_frame]])[0] - 1, 0)]
         seek_seconds = table.stamps[keyframe] * table.tick_seconds - _SEEK_MARGIN_SECONDS
         options: dict[str, Any] = {"copyts": None}
         if seek_seconds > origin:

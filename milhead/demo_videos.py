@@ -63,7 +63,7 @@ class Studio:
         with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
             options = {"preset": "ultrafast", "crf": "26", "threads": "1"}
             stream = container.add_stream("libx264", rate=FRAMES_PER_SECOND, options=options)
-            stream.width, stream.height = _SIZE_PIXELS
+            stream.codec_context.width, stream.codec_context.height = _SIZE_PIXELS
             for tag in shots:
                 view = SUBJECTS[tag] if tag else _SCENERY[random.integers(len(_SCENERY))]
                 start_seconds = frame_count / FRAMES_PER_SECOND
