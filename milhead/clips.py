@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ffmpeg
 import numpy as np
+from av.container import InputContainer
 
 from extract.decoding import VideoReader
 from extract.errors import InputError
@@ -141,8 +142,8 @@ class _Source(VideoReader):
         stamps = table.stamps[packets]
         origins = stamps * table.tick_seconds - self.timeline.times_seconds
         if table.is_counted or (stamps == NO_STAMP).any() or np.ptp(origins) > 1e-4:
-            lead_seconds = (stream.start_time or 0) * table.tick_seconds
-            return {}, None, lead_seconds - (stream.container.start_time or 0) / 1e6
+            file_start = cast(InputContainer, stream.container).start_time or 0
+            return {}, None, (stream.start_time or 0) * table.tick_seconds - file_start / 1e6
         origin = float(origins[0])
         # One keyframe early: ffmpeg may drop frames just after one that starts an open group.
         keyframe = table.keyframes[max(table.keyframe_for(packets[[first_frame]])[0] - 1, 0)]

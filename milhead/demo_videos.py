@@ -51,8 +51,8 @@ class Studio:
         self._photographs = {
             name: Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg")
         }
-        with get_sample_data("grace_hopper.jpg") as file:
-            self._photographs["grace_hopper.jpg"] = Image.open(file).convert("RGB")
+        with Image.open(str(get_sample_data("grace_hopper.jpg", asfileobj=False))) as portrait:
+            self._photographs["grace_hopper.jpg"] = portrait.convert("RGB")
 
     def render(self, path: Path, tags: tuple[str, ...], seed: int) -> list[Appearance]:
         """Write one video, the same for the same seed, and say when each subject is seen."""

@@ -18,6 +18,7 @@ from milhead.output_paths import (
 from milhead.tagging import VideoTags
 
 CSV_HEADER = ["video", "tags", "scores", "status"]
+_SCORES = re.compile(r"(\d\.\d{4};?)*")  # A spreadsheet that saves the file drops final zeros.
 _VTT_HEADER = "WEBVTT - tags from milhead\n"
 
 
@@ -86,6 +87,7 @@ def _is_earlier_csv(path: Path) -> bool:
         try:
             return file.readline(100).rstrip("\r\n") == ",".join(CSV_HEADER) and all(
                 tags.count(";") == scores.count(";")
+                and _SCORES.fullmatch(scores)
                 and bool(tags) == bool(scores) == status.startswith("tagged")
                 for _, tags, scores, status in csv.reader(file)
             )

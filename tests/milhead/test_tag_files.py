@@ -53,10 +53,11 @@ def test_the_csv_replaces_an_empty_file_and_an_earlier_result(tmp_path):
         b"video,tags\na.mp4,cat\n",
         b"\0\0\0\x20ftypisom\xff\xfe",
         b"video,tags,scores,status\na.mp4,cat,,no tag\n",
-        b"video,tags,scores,status\na.mp4,cat;dog,0.9,tagged\n",
-        b"video,tags,scores,status\na.mp4,cat,0.9,tagged,checked\n",
+        b"video,tags,scores,status\na.mp4,cat;dog,0.9000,tagged\n",
+        b"video,tags,scores,status\na.mp4,cat,0.9000,tagged,checked\n",
+        b"video,tags,scores,status\na.mp4,dog,0.9,tagged\n",
     ],
-    ids=["labels", "video", "corrected", "extended", "annotated"],
+    ids=["labels", "video", "corrected", "extended", "annotated", "saved by a spreadsheet"],
 )
 def test_the_csv_never_replaces_a_file_of_the_users(tmp_path, content):
     (path := tmp_path / "mine").write_bytes(content)
