@@ -10,7 +10,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Words in the reason of a skip for what no installation can supply: hardware and research data.
-EXCUSES_IN_CI = ("CUDA", "research data", "VNNI", "x86")
+EXCUSES_IN_CI = ("CUDA", "GPU", "research data", "VNNI", "x86")
 
 
 def pytest_configure(config):
