@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from extract import layout
-from extract.catalogue import Catalogue, merge
+from extract.catalogue import Catalogue, merge, relocate
 from extract.errors import InputError
-from extract.folder import shard_paths, suspect_flag
+from extract.folder import flagged_shards, shard_paths, suspect_flag
+from extract.indexes import read_folder, read_indexes
 from extract.rows import block_rows, coalesce, read_rows
 from extract.settings import FeatureSettings
-from extract.shards import DamagedShardError, ShardIndex, read_index
+from extract.shards import DamagedShardError, ShardGoneError
 
 Indices = Sequence[int] | np.ndarray
 # How a name spells a byte of a file name that is not UTF-8.
@@ -37,7 +38,10 @@ class FeatureBlock:
 
 
 class FeatureCache:
-    """The videos that a cache held when it was opened, sorted by name. Holds no file open."""
+    """The videos that a cache held when it was opened, sorted by name. Holds no file open.
+
+    If the cache is compacted meanwhile, the same rows are read from their new shards.
+    """
 
     def __init__(self, path: Path, catalogue: Catalogue) -> None:
         self.path = path
@@ -79,6 +83,11 @@ class FeatureCache:
         """Why only a part of the video could be decoded."""
         return self.catalogue.texts[self.catalogue.records["damage"][index]] or None
 
+    def suspect_shards(self) -> list[int]:
+        """The positions in the catalogue of the shards in which a reader has met damage."""
+        flagged = flagged_shards(self.path if self.path.is_dir() else self.path.parent)
+        return [at for at, shard in enumerate(self.catalogue.shards) if shard.path.name in flagged]
+
     def describe(self) -> dict[str, Any]:
         """Facts for `info`, ready for JSON."""
         frame_count = int(self.frame_counts.sum())
@@ -92,8 +101,9 @@ class FeatureCache:
             "partial_videos": int(np.count_nonzero(self.catalogue.records["damage"])),
             "renamed_videos": len(self.renamed),
             "shards": len(shards),
-            "size_bytes": sum(shard.path.stat().st_size for shard in shards),
+            "size_bytes": sum(shard.size_bytes for shard in shards),
             "superseded_frames": sum(shard.row_count for shard in shards) - frame_count,
+            "suspect_shards": len(self.suspect_shards()),
             "roots": [str(root) for root in self.roots],
             "settings": self.settings.to_json() if self.settings else None,
         }
@@ -101,31 +111,29 @@ class FeatureCache:
     def read(self, indices: Indices) -> FeatureBlock:
         """These videos' rows, in the order asked. Each video is checked when first read."""
         videos = np.asarray(indices, dtype=np.int64)
-        records = self.catalogue.records[videos]
-        offsets = np.append(0, np.cumsum(records["row_count"]))
+        offsets = np.append(0, np.cumsum(self.frame_counts[videos]))
         features, times = self._allocate(offsets[-1])
-        order = np.lexsort((records["first_row"], records["shard"]))
-        for group in np.split(order, np.flatnonzero(np.diff(records["shard"][order])) + 1):
-            runs = group.size and coalesce(
-                records["first_row"][group], offsets[group], records["row_count"][group]
-            )
-            if runs:
-                read_rows(self.catalogue.shards[records["shard"][group[0]]], runs, features, times)
-            for position in group[~self._checked[videos[group]]].tolist():
-                rows = slice(offsets[position], offsets[position + 1])
-                self._check(videos[position], [features[rows]], times[rows])
+        self._fill(videos, 0, offsets, features, times)
+        for position in np.flatnonzero(~self._checked[videos]).tolist():
+            rows = slice(offsets[position], offsets[position + 1])
+            self._check(videos[position], [features[rows]], times[rows])
         return FeatureBlock(features, times, offsets)
 
     def stream(self, index: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """One video's features and times, unchecked, in blocks of bounded size."""
-        record = self.catalogue.records[index]
-        first_row, row_count = int(record["first_row"]), int(record["row_count"])
-        step = block_rows(self.feature_dim)
+        row_count, step = int(self.frame_counts[index]), block_rows(self.feature_dim)
         for done in range(0, row_count, step):
             features, times = self._allocate(min(step, row_count - done))
-            run = (first_row + done, 0, len(times))
-            read_rows(self.catalogue.shards[record["shard"]], [run], features, times)
+            self._fill(np.array([index]), done, np.array([0, len(times)]), features, times)
             yield features, times
+
+    def features(self, index: int) -> Iterator[np.ndarray]:
+        """The features of `stream`."""
+        return (features for features, _ in self.stream(index))
+
+    def times_seconds(self, index: int) -> np.ndarray:
+        """All times of one video, unchecked."""
+        return np.concatenate([[], *(times for _, times in self.stream(index))])
 
     def verify(self, indices: Indices | None = None) -> dict[int, InputError]:
         """Read these videos, or all, in bounded memory; give the fault of each that has one."""
@@ -140,6 +148,51 @@ class FeatureCache:
                 except InputError as fault:
                     faults[index] = fault.with_traceback(None)
         return faults
+
+    def _fill(
+        self,
+        videos: np.ndarray,
+        skipped_rows: int,
+        offsets: np.ndarray,
+        features: np.ndarray,
+        times: np.ndarray,
+    ) -> None:
+        """Read each video, but for its first rows, into its span of `offsets`."""
+        counts = np.diff(offsets)
+        while len(videos):
+            catalogue = self.catalogue  # Another thread may replace it.
+            records = catalogue.records[videos]
+            shards, first_rows = records["shard"], records["first_row"] + skipped_rows
+            order = np.lexsort((first_rows, shards))
+            groups = [order]
+            if shards[order[0]] != shards[order[-1]]:
+                groups = np.split(order, np.flatnonzero(np.diff(shards[order])) + 1)
+            try:
+                for group in groups:
+                    if runs := coalesce(first_rows[group], offsets[group], counts[group]):
+                        read_rows(catalogue.shards[shards[group[0]]], runs, features, times)
+                return
+            except ShardGoneError:
+                if not self._follow(catalogue, videos[group]):
+                    raise
+
+    def _follow(self, catalogue: Catalogue, needed: np.ndarray) -> bool:
+        """Find the videos of every shard that has gone. False if `needed` are nowhere."""
+        if self.settings is None or not self.path.is_dir():
+            return False
+        present = set(shard_paths(self.path))
+        is_gone = np.array([shard.path not in present for shard in catalogue.shards])
+        is_gone[catalogue.records["shard"][needed]] = True
+        # They are nearly always in a new shard, and otherwise a known one had a copy.
+        for skipped in ({shard.path for shard in catalogue.shards}, set()):
+            homeless = np.flatnonzero(is_gone[catalogue.records["shard"]])
+            indexes = read_folder(self.path, lambda _: None, skipped)
+            catalogue = relocate(catalogue, homeless, indexes)
+            is_gone = np.pad(is_gone, (0, len(catalogue.shards) - len(is_gone)))
+            if not is_gone[catalogue.records["shard"][needed]].any():
+                self.catalogue = catalogue
+                return True
+        return False
 
     def _stream_features(self, index: int, times: np.ndarray) -> Iterator[np.ndarray]:
         """Fills `times` on the way."""
@@ -156,20 +209,24 @@ class FeatureCache:
     def _check(
         self, index: int, features: list[np.ndarray] | Iterator[np.ndarray], times: np.ndarray
     ) -> None:
-        records, name = self.catalogue.records, self.names[index]
-        path = self.catalogue.shards[records["shard"][index]].path
         if self.settings is None:
-            if not all(map(layout.all_finite, features)):
-                raise InputError(
-                    f'{path}: the features of "{name}" are not finite (NaN or infinity). '
-                    "Compute them again, or leave that video out."
-                )
-        # We store only finite features, so the checksum vouches for that too.
-        elif layout.rows_checksum(features, times) != records["checksum"][index]:
-            with contextlib.suppress(OSError):
-                suspect_flag(path).touch()
-            raise DamagedShardError(path, f'the features of "{name}" fail their checksum')
-        self._checked[index] = True
+            is_sound = all(map(layout.all_finite, features))
+        else:  # We store only finite features, so the checksum vouches for that too.
+            checksum = layout.rows_checksum(features, times)
+            is_sound = checksum == self.catalogue.records["checksum"][index]
+        if is_sound:
+            self._checked[index] = True
+            return
+        catalogue, name = self.catalogue, self.names[index]
+        path = catalogue.shards[catalogue.records["shard"][index]].path
+        if self.settings is None:
+            raise InputError(
+                f'{path}: the features of "{name}" are not finite (NaN or infinity). '
+                "Compute them again, or leave that video out."
+            )
+        with contextlib.suppress(OSError):
+            suspect_flag(path).touch()
+        raise DamagedShardError(path, f'the features of "{name}" fail their checksum')
 
 
 def open_cache(path: str | Path) -> FeatureCache:
@@ -180,27 +237,10 @@ def open_cache(path: str | Path) -> FeatureCache:
             f"There is no feature cache at {path}. Make one with `milhead extract --videos DIR`, "
             "or give its place with --features."
         )
-    cache = FeatureCache(path, merge(read_indexes(shard_paths(path) if path.is_dir() else [path])))
+    cache = FeatureCache(path, merge(read_folder(path) if path.is_dir() else read_indexes([path])))
     if not cache.names:
         raise InputError(
             f"{path} holds no features: a cache is a folder of .h5 shards. "
             "Make one with `milhead extract --videos DIR`."
         )
     return cache
-
-
-def read_indexes(
-    paths: Sequence[Path], on_damage: Callable[[DamagedShardError], None] | None = None
-) -> Iterator[ShardIndex]:
-    """The shards' indexes. A damaged shard is an error, unless `on_damage` takes it."""
-    for path in paths:
-        try:
-            yield read_index(path)
-        except FileNotFoundError as error:
-            # Gone since the listing is fine: a run has withdrawn it or set it aside.
-            if path.is_symlink():
-                raise InputError(f"{path} is a link to a shard that is not there.") from error
-        except DamagedShardError as error:
-            if on_damage is None:
-                raise
-            on_damage(error)

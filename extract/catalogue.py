@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +39,8 @@ class Catalogue:
     records: np.ndarray
     texts: list[str]
     renamed: dict[str, str]
+    retired_stamps: dict[str, int]
+    """The entries of each of these names are cancelled up to this stamp."""
     latest_stamp: int
 
 
@@ -71,7 +73,8 @@ def merge(indexes: Iterable[ShardIndex]) -> Catalogue:
         int(sighted["stamp"].max(initial=0)),
         max((stamp for stamp, _, _ in retirements), default=0),
     )
-    # Ties fall to the content, so that the shards' file names decide nothing.
+    # Ties fall to the content, so that the shards' file names decide nothing. Of identical
+    # copies the last is taken, which compaction relies on.
     order = np.lexsort((records["checksum"], records["fingerprint"], stamps))
     if retired:
         retired_to = np.array([retired.get(name, (-1,))[0] for name in names], dtype=np.int64)
@@ -84,7 +87,28 @@ def merge(indexes: Iterable[ShardIndex]) -> Catalogue:
     chosen = np.fromiter(map(winners.__getitem__, current), np.int64, len(current))
     renamed = _follow_renames(retired, winners)
     del winners
-    return Catalogue(shards, current, records[chosen], list(texts), renamed, latest_stamp)
+    retired_stamps = {name: stamp for name, (stamp, _) in retired.items()}
+    return Catalogue(
+        shards, current, records[chosen], list(texts), renamed, retired_stamps, latest_stamp
+    )
+
+
+def relocate(catalogue: Catalogue, videos: np.ndarray, indexes: Iterable[ShardIndex]) -> Catalogue:
+    """With these videos pointing at their very same rows in other shards, where there are such."""
+    shards, records = list(catalogue.shards), catalogue.records.copy()
+    wanted: dict[tuple[bytes, int, int], list[int]] = {}
+    contents = records[["fingerprint", "checksum", "row_count"]][videos].tolist()
+    for video, content in zip(videos.tolist(), contents, strict=True):
+        wanted.setdefault(content, []).append(video)
+    for index in indexes:
+        entries, counts = index.tables["entries"], np.diff(index.offsets)
+        columns = entries["fingerprint"].tolist(), entries["checksum"].tolist(), counts.tolist()
+        for position, content in enumerate(zip(*columns, strict=True)):
+            for video in wanted.pop(content, ()):
+                records["shard"][video] = len(shards)
+                records["first_row"][video] = index.offsets[position]
+        shards.append(index.shard)
+    return replace(catalogue, shards=shards, records=records)
 
 
 class _Rows:

@@ -2,32 +2,30 @@
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-
 from extract import repair
 from extract.backbones import resolve_settings
-from extract.cache import FeatureCache, read_indexes
+from extract.cache import FeatureCache
 from extract.catalogue import merge
+from extract.compaction import repays_compacting
 from extract.discovery import VideoFile, find_videos
 from extract.errors import InputError
 from extract.folder import (
     remove_abandoned_temporaries,
     require_cache_or_empty,
     require_writable,
-    shard_paths,
 )
-from extract.jobs import Failed
+from extract.indexes import read_folder
 from extract.layout import FEATURE_TYPE
-from extract.pipeline import Progress, Rows, VideoFailure, report_progress, run_pipeline
+from extract.pipeline import Progress, VideoFailure, report_progress, run_pipeline
 from extract.planning import Plan, Task, plan_extraction
-from extract.recording import Jobs, Recorder
+from extract.ray_session import check_ray_options
+from extract.recording import Jobs, Outcome, Recorder, fingerprinted
 from extract.settings import ExtractOptions, FeatureSettings
 from extract.shards import DamagedShardError
 from extract.spool import remove_useless_spools
@@ -57,6 +55,8 @@ class ExtractionSummary:
     typical_gap_seconds: float | None = None
     """A video's duration over its number of frames: the median over the run's videos."""
     widest_gap_seconds: float | None = None
+    repays_compacting: bool = False
+    """Whether the cache has many small shards, or much that is superseded."""
 
 
 def extract_features(
@@ -67,22 +67,26 @@ def extract_features(
     device: str | None = None,
     workers: int | None = None,
     shard: tuple[int, int] | None = None,
+    ray: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> ExtractionSummary:
     """Bring the cache in the folder `out` up to date with these videos.
 
     `videos` are folders, videos or text files of paths. `shard=(I, N)` does the I-th of N parts,
-    counting from 1. A video that fails is logged and listed in the summary, and the rest go on.
+    counting from 1. `ray` is "local", or the address of a Ray cluster that does the work.
+    A video that fails is logged and listed in the summary, and the rest go on.
     Whatever ends the run, finished work is kept.
     """
     if shard and not 1 <= shard[0] <= shard[1]:
         raise InputError(f"--shard is {shard[0]}/{shard[1]}: give I/N with I from 1 to N.")
+    if ray is not None:
+        check_ray_options(ray, device)
     out = Path(out)
     sources = [videos] if isinstance(videos, str | os.PathLike) else videos
     found = find_videos([Path(source) for source in sources])
     require_cache_or_empty(out)
     unreadable: list[DamagedShardError] = []
-    cache = FeatureCache(out, merge(read_indexes(shard_paths(out), unreadable.append)))
+    cache = FeatureCache(out, merge(read_folder(out, unreadable.append)))
     settings = resolve_settings(options)
     if cache.catalogue.shards and (differences := cache_differences(cache.settings, settings)):
         raise incompatible(out, differences)
@@ -97,13 +101,15 @@ def extract_features(
         require_writable(out)
     remove_abandoned_temporaries(out)
     run.reuse(plan)
-    if plan.to_decode:
+    if plan.to_decode and ray is not None:
+        run.compute_on_ray(ray, plan.to_decode, options, device, workers, on_progress)
+    elif plan.to_decode:
         run.compute(plan.to_decode, options, device, workers, on_progress)
 
     repair.set_aside(damage.path for damage in unreadable)
     if shard is None:
         repair.clear_flags(out)
-    remove_useless_spools(out, cache.fingerprints)
+    remove_useless_spools(out, cache.catalogue.records["fingerprint"])
     return run.summarise()
 
 
@@ -149,34 +155,67 @@ class _Run:
     ) -> None:
         """Decode these videos and store their features."""
         summary = self._summary
-        jobs = Jobs(tasks, summary.out, summary.settings)
-        frame_counts: Counter[int] = Counter()
-        with (
-            run_pipeline(jobs, options, device, workers) as (network, events),
-            Recorder(jobs, self._writer(network.settings, network.feature_dim)) as recorder,
-        ):
+        jobs = Jobs(summary.out, summary.settings)
+        opened = (jobs.open(index, task) for index, task in enumerate(fingerprinted(tasks)))
+        with run_pipeline(opened, options, device, workers) as (network, events):
             summary.settings = network.settings
-            for event in report_progress(events, len(tasks), on_progress):
-                video = jobs.open_videos[event.job_index]
-                recorder.add(event)
-                source = video.task.source
-                if isinstance(event, Rows):
-                    frame_counts[event.job_index] += len(event.features)
-                    continue
-                frame_count = frame_counts.pop(event.job_index, 0) + video.resumed_count
-                if isinstance(event, Failed):
-                    self._fail(VideoFile(source.path, source.name), event.reason)
-                    continue
-                summary.new_count += 1
-                summary.new_frame_count += frame_count
-                self._note(source.name, frame_count, event.duration_seconds, event.damage)
-                if event.damage:
-                    logger.warning("%s is partial: %s", source.name, event.damage)
+            writer = self._writer(network.settings, network.feature_dim)
+            with Recorder(jobs, writer, self._count) as recorder:
+                for event in report_progress(events, len(tasks), on_progress):
+                    recorder.add(event)
+
+    def compute_on_ray(
+        self,
+        address: str,
+        tasks: Sequence[Task],
+        options: ExtractOptions,
+        device: str | None,
+        workers: int | None,
+        on_progress: Callable[[Progress], None] | None,
+    ) -> None:
+        """Have a cluster do what `compute` does."""
+        from extract.ray_driver import extract_on_ray
+        from extract.ray_worker import Assignment
+
+        catalogue, summary = self._cache.catalogue, self._summary
+        assignment = Assignment(
+            summary.out.absolute(),
+            options,
+            summary.settings,
+            device,
+            workers,
+            catalogue.latest_stamp,
+            [shard.path.name for shard in catalogue.shards],
+        )
+        done_count = 0
+
+        def count(outcome: Outcome) -> None:
+            nonlocal done_count
+            self._count(outcome)
+            done_count += 1
+            if on_progress:
+                expected = round(summary.new_frame_count * len(tasks) / done_count)
+                on_progress(Progress(done_count, len(tasks), summary.new_frame_count, expected))
+
+        if on_progress:
+            on_progress(Progress(0, len(tasks), 0))
+        extract_on_ray(address, assignment, tasks, count)
+
+    def _count(self, outcome: Outcome) -> None:
+        if isinstance(outcome, VideoFailure):
+            self._fail(outcome.file, outcome.reason)
+            return
+        self._summary.new_count += 1
+        self._summary.new_frame_count += outcome.frame_count
+        self._note(outcome.name, outcome.frame_count, outcome.duration_seconds, outcome.damage)
+        if outcome.damage:
+            logger.warning("%s is partial: %s", outcome.name, outcome.damage)
 
     def summarise(self) -> ExtractionSummary:
         if self._gaps_seconds:
             self._summary.typical_gap_seconds = median(self._gaps_seconds)
             self._summary.widest_gap_seconds = max(self._gaps_seconds)
+        self._summary.repays_compacting = repays_compacting(self._cache)
         self._summary.failures.sort(key=lambda failure: failure.file.name)
         return self._summary
 
@@ -207,14 +246,10 @@ def _copy_entry(cache: FeatureCache, task: Task, donor: int) -> Entry:
     """Rows are copied rather than referred to, so that every shard stands alone."""
     return Entry(
         task.source,
-        np.concatenate([[], *(times for _, times in cache.stream(donor))]),
-        partial(_stream_features, cache, donor),
+        cache.times_seconds(donor),
+        partial(cache.features, donor),
         int(cache.catalogue.records["checksum"][donor]),
         float(cache.durations_seconds[donor]),
         cache.damage(donor),
         task.retires,
     )
-
-
-def _stream_features(cache: FeatureCache, index: int) -> Iterator[np.ndarray]:
-    return (features for features, _ in cache.stream(index))

@@ -15,21 +15,36 @@ from extract.errors import InputError
 
 ABANDONED_AFTER_SECONDS = 3600
 
-_SHARD_NAME = re.compile(r"milhead-\d{19}-[0-9a-f]{8}\.h5")
+_SHARD_NAME = re.compile(r"milhead-(?P<stamp>\d{19})-(?P<writer>[0-9a-f]{8})\.h5")
 _WORKING_NAME = re.compile(r"\.milhead-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\..+")
 _HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
 _MADE_BY_SYSTEMS = {"lost+found", "Thumbs.db", "desktop.ini"}
 
 
 def shard_paths(folder: Path) -> list[Path]:
-    """The finished shards. Hidden files, such as macOS's `._*.h5`, are none."""
+    """The finished shards, ours last and oldest first. Hidden files, such as `._*.h5`, are none."""
     names = (name for name in _names(folder) if name.endswith(".h5") and name[0] != ".")
-    return [folder / name for name in sorted(names)]
+    return [folder / name for name in sorted(names, key=shard_order)]
 
 
-def new_shard_path(folder: Path, stamp: int) -> Path:
-    """A name that no other writer takes, here or in a cache that is merged in later."""
-    return folder / f"milhead-{stamp:019d}-{secrets.token_hex(4)}.h5"
+def shard_order(name: str) -> tuple[int, str]:
+    """The stamp in a shard's file name, or -1 if it has been given another name, and that name."""
+    parts = _SHARD_NAME.fullmatch(name)
+    return int(parts["stamp"]) if parts else -1, name
+
+
+def new_writer_mark() -> str:
+    """What sets one writer's shards apart, here or in a cache that is merged in later."""
+    return secrets.token_hex(4)
+
+
+def new_shard_path(folder: Path, stamp: int, writer_mark: str) -> Path:
+    return folder / f"milhead-{stamp:019d}-{writer_mark}.h5"
+
+
+def is_written_by(shard: Path, writer_mark: str) -> bool:
+    parts = _SHARD_NAME.fullmatch(shard.name)
+    return parts is not None and parts["writer"] == writer_mark
 
 
 def is_our_shard(path: Path) -> bool:
@@ -44,6 +59,12 @@ def is_our_shard(path: Path) -> bool:
 def suspect_flag(shard: Path) -> Path:
     """The empty file by which a reader tells the next extraction to check this shard."""
     return shard.with_name(f".{shard.name}.suspect")
+
+
+def flagged_shards(folder: Path) -> set[str]:
+    """The names of the shards that have a `suspect_flag`."""
+    flags = (name for name in _names(folder) if name[0] == "." and name.endswith(".h5.suspect"))
+    return {name[1:].removesuffix(".suspect") for name in flags}
 
 
 def new_working_path(folder: Path, suffix: str) -> Path:

@@ -55,6 +55,33 @@ def build_table(table: str, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
     return packed
 
 
+def table_rows(table: np.ndarray) -> list[dict[str, Any]]:
+    """The inverse of `build_table`."""
+    names = table.dtype.names or ()
+    columns = [
+        decode_text(table[name]) if table[name].dtype.kind == "S" else table[name].tolist()
+        for name in names
+    ]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def build_index(
+    names: Sequence[str],
+    row_counts: Sequence[int],
+    tables: Mapping[str, Sequence[Mapping[str, Any]]],
+) -> dict[str, np.ndarray]:
+    """The datasets of a shard of ours, but for `features` and `times`."""
+    return {
+        "offsets": np.cumsum([0, *row_counts], dtype="<i8"),
+        "videos": encode_text(names),
+        **{
+            table: build_table(table, rows)
+            for table, rows in tables.items()
+            if rows or table == "entries"
+        },
+    }
+
+
 def index_checksum(settings_json: bytes, index: Mapping[str, np.ndarray]) -> int:
     """CRC-32 of everything in a shard but its rows."""
     checksum = zlib.crc32(settings_json)

@@ -19,7 +19,10 @@ _PRECISION_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16
 
 
 class FeatureNetwork:
-    """A loaded backbone: call it on uint8 frames [n, size, size, 3] for float16 [n, dim]."""
+    """A loaded backbone: call it on uint8 frames [n, size, size, 3] for float16 [n, dim].
+
+    A value beyond float16's range comes back as infinity, in its own frame's row alone.
+    """
 
     def __init__(self, settings: FeatureSettings, runners: Sequence[CpuRunner | GpuRunner]) -> None:
         self.settings = settings
@@ -39,21 +42,10 @@ class FeatureNetwork:
             return np.empty((0, self.feature_dim), np.float16)
         frames = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
         if len(self._runners) == 1:
-            features = self._runners[0](frames)
-        else:
-            shares = frames.chunk(len(self._runners))
-            results = self._threads.map(lambda run, share: run(share), self._runners, shares)
-            features = np.concatenate(list(results))
-        if not np.isfinite(features).all():
-            raise self._overflow_error()
-        return features
-
-    def _overflow_error(self) -> InputError:
-        advice = "Use --precision fp32, or check" if self.settings.precision == "fp16" else "Check"
-        return InputError(
-            f"{self.settings.backbone} gave values beyond the range of 16-bit floats (65504), "
-            f"which cannot be stored. {advice} that --weights holds a trained network"
-        )
+            return self._runners[0](frames)
+        shares = frames.chunk(len(self._runners))
+        results = self._threads.map(lambda run, share: run(share), self._runners, shares)
+        return np.concatenate(list(results))
 
 
 def load_network(options: ExtractOptions, device: str | None = None) -> FeatureNetwork:

@@ -35,6 +35,8 @@ class Rows:
     times_seconds: np.ndarray
     features: np.ndarray
     planned_count: int
+    damage: str | None
+    """The damage met so far."""
 
 
 FeatureEvent = Rows | Finished | Failed
@@ -170,6 +172,7 @@ class _Share:
     job_index: int
     times_seconds: np.ndarray
     planned_count: int
+    damage: str | None
     rows: slice
 
 
@@ -198,7 +201,8 @@ class _Batch:
             part, rows = slice(taken, taken + count), slice(self._count, self._count + count)
             self._pixels[rows] = frames.pixels[part]
             times = frames.times_seconds[part]
-            self._waiting.append(_Share(frames.job_index, times, frames.planned_count, rows))
+            share = _Share(frames.job_index, times, frames.planned_count, frames.damage, rows)
+            self._waiting.append(share)
             taken += count
             self._count += count
             if self._count == len(self._pixels):
@@ -210,7 +214,7 @@ class _Batch:
             yield from self.run()
 
     def run(self) -> Iterator[FeatureEvent]:
-        features = self._compute() if self._count else np.empty(0)
+        features = self._network(self._pixels[: self._count]) if self._count else np.empty(0)
         waiting, self._waiting, self._count = self._waiting, [], 0
         for item in waiting:
             job_index = item.job_index
@@ -223,25 +227,8 @@ class _Batch:
                     "try --precision fp32, or check --weights"
                 )
             elif job_index not in self._rejected:
-                yield Rows(job_index, item.times_seconds, features[item.rows], item.planned_count)
-
-    def _compute(self) -> np.ndarray:
-        """The batch's features, with NaN for each job's share that the network refuses."""
-        if (features := self._try_network(slice(self._count))) is not None:
-            return features
-        features = np.full((self._count, self._network.feature_dim), np.nan, np.float16)
-        for share in self._waiting:
-            if isinstance(share, _Share) and (part := self._try_network(share.rows)) is not None:
-                features[share.rows] = part
-        return features
-
-    def _try_network(self, rows: slice) -> np.ndarray | None:
-        try:
-            return self._network(self._pixels[rows])
-        except InputError as error:
-            if error.__cause__:  # The device has failed, not these frames.
-                raise
-            return None
+                rows = features[item.rows]
+                yield Rows(job_index, item.times_seconds, rows, item.planned_count, item.damage)
 
 
 def _with_pauses(events: Iterator[Event]) -> Generator[Event | None, None, None]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from extract.cache import FeatureCache
 from extract.discovery import VideoFile, VideoSet
 from extract.errors import InputError
@@ -66,10 +68,11 @@ class _Planner:
         self._videos, self._cache = videos, cache
         self._records = cache.catalogue.records
         self._real_roots = {root: root.resolve() for root in cache.roots}
-        self._roots = {i: Path(cache.catalogue.texts[i]) for i in set(self._records["root"])}
+        root_ids = np.unique(self._records["root"]).tolist()
+        self._roots = {i: Path(cache.catalogue.texts[i]) for i in root_ids}
         self._root, self._prefix = self._anchor()
         self._real_root = self._root.resolve()
-        self._run_names = {self._prefix + file.name for file in videos.files}
+        self._donors: dict[str, list[int]] = defaultdict(list)
         self._vanished: dict[str, list[int]] = {}
         self._plan = Plan(self._root)
 
@@ -84,8 +87,10 @@ class _Planner:
                 changed.append(source)
         self._refuse_clashes(kept, changed)
 
+        self._find_donors(changed)
         donors = [self._donors.get(s.fingerprint, [])[:1] if s.fingerprint else [] for s in changed]
-        damaged = find_damaged(self._cache, kept, [index for found in donors for index in found])
+        chosen = [index for found in donors for index in found]
+        damaged = find_damaged(self._cache, kept, chosen, shard[1] if shard else 1)
         for source, donor in zip(changed, donors, strict=True):
             if donor and donor[0] not in damaged:
                 self._plan.to_copy.append((self._task(source), donor[0]))
@@ -242,12 +247,19 @@ class _Planner:
             if self._real_root in real_root.parents
         ]
 
+    def _find_donors(self, sources: list[Source]) -> None:
+        """Note the cached videos that have the content of any of these files."""
+        contents = np.array([source.fingerprint for source in sources if source.fingerprint], "S32")
+        # Eight bytes of each are compared first, which NumPy does far faster than text.
+        wanted, cached = (
+            f.astype("S8").view("u8") for f in (contents, self._records["fingerprint"])
+        )
+        for index in np.flatnonzero(np.isin(cached, wanted)).tolist():
+            self._donors[self._fingerprint(index)].append(index)
+
     @cached_property
-    def _donors(self) -> dict[str, list[int]]:
-        donors = defaultdict(list)
-        for index, content in enumerate(self._cache.fingerprints):
-            donors[content].append(index)
-        return donors
+    def _run_names(self) -> set[str]:
+        return {self._prefix + file.name for file in self._videos.files}
 
     @cached_property
     def _folded_run_names(self) -> set[str]:
@@ -265,7 +277,7 @@ class _Planner:
         return self._cache.video_path(index) or Path(self._cache.names[index])
 
     def _fingerprint(self, index: int) -> str:
-        return self._cache.fingerprints[index]
+        return self._records["fingerprint"][index].decode()
 
     def _state(self, index: int) -> FileState:
         record = self._records[index]

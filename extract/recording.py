@@ -2,18 +2,19 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
+from extract.discovery import VideoFile
 from extract.fingerprints import with_fingerprints
 from extract.jobs import DecodeJob, Failed
 from extract.layout import rows_checksum
-from extract.pipeline import FeatureEvent, Rows
+from extract.pipeline import FeatureEvent, Rows, VideoFailure
 from extract.planning import Task
 from extract.settings import FeatureSettings
 from extract.spool import Spool, find_spools, spool_kind
@@ -33,45 +34,63 @@ class OpenVideo:
 
     task: Task
     spool: Spool | None = None
-    resumed_count: int = 0
     unsaved: list[Rows] = field(default_factory=list)
     first_row_at: float | None = None
     duration_seconds: float = 0.0
     damage: str | None = None
 
 
-class Jobs:
-    """The decode jobs of some tasks, each starting where an earlier run left off."""
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A video that is now in a shard."""
 
-    def __init__(self, tasks: Sequence[Task], folder: Path, settings: FeatureSettings) -> None:
+    name: str
+    frame_count: int
+    duration_seconds: float
+    damage: str | None
+
+
+Outcome = Stored | VideoFailure
+
+
+def fingerprinted(tasks: Sequence[Task]) -> Iterator[Task]:
+    """The tasks, ready for `Jobs`."""
+    sources = with_fingerprints(task.source for task in tasks)
+    return (replace(task, source=source) for task, source in zip(tasks, sources, strict=True))
+
+
+class Jobs:
+    """Makes decode jobs that each start where an earlier run left off."""
+
+    def __init__(self, folder: Path, settings: FeatureSettings) -> None:
         self.open_videos: dict[int, OpenVideo] = {}
         """By job index; a video is here before its job is handed out."""
         self.kind = spool_kind(settings)
-        self._tasks, self._folder, self._settings = tasks, folder, settings
+        self._settings = settings
+        self._spools = find_spools(folder, self.kind)
 
-    def __iter__(self) -> Iterator[DecodeJob]:
-        spools = find_spools(self._folder, self.kind)
+    def open(self, index: int, task: Task) -> DecodeJob:
+        earlier = self._spools.pop(task.source.fingerprint, None)
+        spool = Spool.resume(earlier) if earlier else None
+        times = spool.times_seconds if spool else np.empty(0)
+        self.open_videos[index] = OpenVideo(task, spool)
         geometry, sampling = self._settings.preprocessing.geometry, self._settings.sampling
-        for index, source in enumerate(with_fingerprints(task.source for task in self._tasks)):
-            earlier = spools.pop(source.fingerprint, None)
-            spool = Spool.resume(earlier) if earlier else None
-            times = spool.times_seconds if spool else np.empty(0)
-            task = replace(self._tasks[index], source=source)
-            self.open_videos[index] = OpenVideo(task, spool, len(times))
-            yield DecodeJob(
-                source.path, sampling, geometry, float(times[-1]) if len(times) else None
-            )
+        after_seconds = float(times[-1]) if len(times) else None
+        return DecodeJob(task.source.path, sampling, geometry, after_seconds)
 
 
 class Recorder:
     """Saves what it is given within `SAVE_SECONDS`, and on leaving for whatever reason.
 
     Finished videos go into a shard, and the rows of the others into their spools.
+    `on_outcome` is told of each video, on the writing thread, once it has failed or is on disk.
     """
 
-    def __init__(self, jobs: Jobs, writer: ShardWriter) -> None:
-        self._jobs, self._writer = jobs, writer
-        self._events: SimpleQueue[FeatureEvent | None] = SimpleQueue()
+    def __init__(
+        self, jobs: Jobs, writer: ShardWriter, on_outcome: Callable[[Outcome], None]
+    ) -> None:
+        self._jobs, self._writer, self._on_outcome = jobs, writer, on_outcome
+        self._events: SimpleQueue[FeatureEvent | Literal["save"] | None] = SimpleQueue()
         self._receiving: dict[int, OpenVideo] = {}
         self._finished: list[OpenVideo] = []
         # Each counter has one writing thread, so an interrupt can leave no lock held.
@@ -93,15 +112,22 @@ class Recorder:
             self._is_interrupted = True
             self._thread.join()
             raise
+        self.check()
+
+    def check(self) -> None:
+        """Raise what writing has raised."""
         if self._error:
             raise self._error
+
+    def save_now(self) -> None:
+        """Do not hold back what has been added: no more is coming for the present."""
+        self._events.put("save")
 
     def add(self, event: FeatureEvent) -> None:
         """Waits only if the disk is slower than the network. Raises what writing has raised."""
         while self._added_bytes - self._taken_bytes > SHARD_BYTES and not self._error:
             time.sleep(0.01)
-        if self._error:
-            raise self._error
+        self.check()
         if isinstance(event, Rows):
             self._added_bytes += event.features.nbytes
         self._events.put(event)
@@ -129,6 +155,8 @@ class Recorder:
                 break
             if event is None:
                 return False
+            if isinstance(event, str):
+                break
             self._take(event)
         return True
 
@@ -141,11 +169,18 @@ class Recorder:
             return
         video = self._jobs.open_videos.pop(event.job_index)
         self._receiving.pop(event.job_index, None)
-        if not isinstance(event, Failed):
-            video.duration_seconds, video.damage = event.duration_seconds, event.damage
-            self._finished.append(video)
-        elif video.spool:
-            video.spool.close()  # The decoder may only have been killed.
+        if isinstance(event, Failed):
+            if video.spool:
+                video.spool.close()  # The decoder may only have been killed.
+            source = video.task.source
+            self._on_outcome(VideoFailure(VideoFile(source.path, source.name), event.reason))
+            return
+        video.duration_seconds, video.damage = event.duration_seconds, event.damage
+        # The first damage is the one named, and a resumed job has not seen all of the video.
+        earlier = video.spool.damage if video.spool else None
+        if earlier and not (event.damage or "").startswith(earlier):
+            video.damage = earlier
+        self._finished.append(video)
 
     def _save(self, *, is_last: bool) -> None:
         long = [video for video in self._finished if _is_long(video)]
@@ -170,15 +205,19 @@ class Recorder:
         video.spool.append(
             np.concatenate([rows.times_seconds for rows in video.unsaved]),
             np.concatenate([rows.features for rows in video.unsaved]),
+            video.unsaved[-1].damage,
         )
         video.unsaved = []
 
     def _write(self, videos: list[OpenVideo]) -> None:
-        if videos:
-            self._writer.write([self._entry(video) for video in videos])
-        for video in videos:
+        entries = [self._entry(video) for video in videos]
+        if entries:
+            self._writer.write(entries)
+        for video, entry in zip(videos, entries, strict=True):
             if video.spool:
                 video.spool.discard()
+            name, frame_count = entry.source.name, len(entry.times_seconds)
+            self._on_outcome(Stored(name, frame_count, entry.duration_seconds, entry.damage))
 
     def _entry(self, video: OpenVideo) -> Entry:
         def features() -> Iterator[np.ndarray]:

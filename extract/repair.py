@@ -19,19 +19,25 @@ CHECKED_BYTES = 512 << 20
 """Reading all of a large cache would make a run with nothing to do take hours."""
 
 
-def find_damaged(cache: FeatureCache, kept: Iterable[int], donors: Sequence[int]) -> set[int]:
+def find_damaged(
+    cache: FeatureCache, kept: Iterable[int], donors: Sequence[int], part_count: int
+) -> set[int]:
     """The videos whose features fail their checksum.
 
     All donors are read. Of the kept videos, those in shards that a reader has flagged are read,
-    and `CHECKED_BYTES` of the others, starting with the shards that changed last.
+    and `CHECKED_BYTES` of the others, starting with the shards that changed last. The parts of
+    a job array share that amount.
     """
     records, shards = cache.catalogue.records, cache.catalogue.shards
     videos = np.fromiter(kept, np.int64)
-    flagged = np.array([suspect_flag(shard.path).exists() for shard in shards], dtype=bool)
-    changed_ns = np.array([shard.path.stat().st_ctime_ns for shard in shards], dtype=np.int64)
+    changed_ns = np.zeros(len(shards), np.int64)
+    for at in np.unique(records["shard"][videos]).tolist():
+        with contextlib.suppress(FileNotFoundError):  # Compacted meanwhile.
+            changed_ns[at] = shards[at].path.stat().st_ctime_ns
     videos = videos[np.argsort(-changed_ns[records["shard"][videos]], kind="stable")]
     sizes_bytes = cache.frame_counts[videos] * cache.feature_dim * FEATURE_TYPE.itemsize
-    chosen = flagged[records["shard"][videos]] | (np.cumsum(sizes_bytes) <= CHECKED_BYTES)
+    chosen = np.isin(records["shard"][videos], cache.suspect_shards())
+    chosen |= np.cumsum(sizes_bytes) <= CHECKED_BYTES / part_count
     faults = cache.verify(np.union1d(videos[chosen], np.array(donors, dtype=np.int64)))
     for shard, count in Counter(records["shard"][list(faults)].tolist()).items():
         logger.warning(

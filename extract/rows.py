@@ -1,5 +1,6 @@
 """Reads rows of one shard straight into the caller's arrays."""
 
+import errno
 from collections.abc import Iterable
 from io import FileIO
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from extract import layout
 from extract.errors import InputError
-from extract.shards import DamagedShardError, Shard, open_dataset, open_shard
+from extract.shards import DamagedShardError, Shard, ShardGoneError, open_dataset, open_shard
 
 BLOCK_BYTES = 16 << 20
 
@@ -39,9 +40,9 @@ def read_rows(shard: Shard, runs: list[Run], features: np.ndarray, times: np.nda
         with FileIO(shard.path) as file:
             for start_bytes, rows in zip(shard.byte_offsets, (features, times), strict=True):
                 _read_in_place(shard, file, start_bytes, runs, rows)
-    except FileNotFoundError as error:
-        raise InputError(f"{shard.path} was removed while in use. Run this again.") from error
     except OSError as error:
+        if isinstance(error, FileNotFoundError) or error.errno == errno.ESTALE:
+            raise ShardGoneError(shard.path) from error
         raise InputError(f"{shard.path} cannot be read: {error.strerror}.") from error
 
 

@@ -1,5 +1,6 @@
 """Reads and checks one shard's index: everything in it but the features."""
 
+import errno
 import functools
 import json
 import os
@@ -23,6 +24,7 @@ MAX_FEATURE_DIM = 1_000_000
 
 # h5py has no exception of its own: it maps each HDF5 failure to one of these.
 _HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
+_ATTRIBUTES = ("format", "format_version", "settings", "checksum")
 _REQUIRED = {
     "features": (2, "fiu", "numbers of shape [rows, dim]"),
     "times": (1, "fiu", "seconds of shape [rows]"),
@@ -45,6 +47,17 @@ class DamagedShardError(InputError):
         )
 
 
+class ShardGoneError(InputError):
+    """A shard has left the folder since the cache was opened, as compacting makes them do."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} was removed while in use. Run this again."
+
+
 @dataclass(frozen=True)
 class Shard:
     """What is needed to read a shard's rows."""
@@ -56,6 +69,11 @@ class Shard:
     row_count: int
     byte_offsets: tuple[int, int] | None
     """Where `features` and `times` start, if both lie in the file just as they do in memory."""
+    size_bytes: int
+    settings_json: bytes | None
+    """As stored, with any keys that this release does not know."""
+    has_extras: bool
+    """Whether it holds datasets, attributes or columns that this release does not know."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +97,8 @@ def open_shard(path: Path) -> Iterator[h5py.File]:
     except FileNotFoundError:
         raise
     except _HDF5_ERRORS as error:
+        if isinstance(error, OSError) and error.errno == errno.ESTALE:  # Removed, on NFS.
+            raise FileNotFoundError(path) from error
         if isinstance(error, OSError) and error.errno:  # The system's failure, not the file's.
             raise InputError(f"{path} cannot be read: {os.strerror(error.errno)}.") from error
         if is_our_shard(path):
@@ -110,16 +130,23 @@ def read_index(path: Path) -> ShardIndex:
     """Raises DamagedShardError for a broken shard of ours, and InputError for any other fault."""
     with open_shard(path) as file:
         settings_json = _read_settings_json(file, path)
-        features, times, offsets, videos = _open_required(file, path)
+        features, times, offsets, videos = datasets = _open_required(file, path)
         index = {"offsets": _read(offsets), "videos": _read(videos)}
         if settings_json is not None:
             for table in layout.TABLES:
                 if (dataset := open_dataset(file, path, table)) is not None:
                     index[table] = _read_table(dataset, path, table)
+                    datasets.append(dataset)
             if "entries" not in index or len(index["entries"]) != len(index["videos"]):
                 raise _invalid(path, "`entries` does not have one row for each video")
             if layout.index_checksum(settings_json, index) != file.attrs["checksum"]:
                 raise DamagedShardError(path, "its index fails its checksum")
+        has_extras = len(file) != len(index) + 2 or len(file.attrs) != len(_ATTRIBUTES)
+        has_extras |= any(map(h5py.h5a.get_num_attrs, datasets)) or any(
+            index[table].dtype.names != tuple(layout.TABLES[table])
+            for table in index.keys() & layout.TABLES
+        )
+        size_bytes = file.id.get_filesize()
         row_count, feature_dim = features.shape
         row_offsets = _checked_offsets(path, index.pop("offsets"), row_count)
         names = layout.decode_text(index.pop("videos"))
@@ -138,7 +165,10 @@ def read_index(path: Path) -> ShardIndex:
         settings = None if settings_json is None else _parse_settings(settings_json)
     except (InputError, ValueError, RecursionError) as error:
         raise _invalid(path, str(error)) from error
-    shard = Shard(path, settings, feature_dim, row_count, starts if in_place else None)
+    byte_offsets = starts if in_place else None
+    shard = Shard(
+        path, settings, feature_dim, row_count, byte_offsets, size_bytes, settings_json, has_extras
+    )
     return ShardIndex(shard, names, row_offsets, index)
 
 

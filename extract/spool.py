@@ -10,7 +10,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import IO
@@ -34,8 +34,15 @@ class Spool:
         self._path = new_working_path(folder, f".{fingerprint}-{kind}-{feature_dim}.spool")
         self._feature_dim = feature_dim
         self._row = np.dtype(
-            [("time", TIME_TYPE), ("features", FEATURE_TYPE, (feature_dim,)), ("checksum", "<u4")]
+            [
+                ("time", TIME_TYPE),
+                ("features", FEATURE_TYPE, (feature_dim,)),
+                ("damage", "S64"),
+                ("checksum", "<u4"),
+            ]
         )
+        self.damage: str | None = None
+        """The first damage that was met in making these rows, cut to 64 bytes."""
         self._times: list[np.ndarray] = []
         self._copied: dict[Path, int] = {}
         with writing_to(folder):
@@ -77,10 +84,11 @@ class Spool:
         """What the rows take on disk."""
         return sum(map(len, self._times)) * self._row.itemsize
 
-    def append(self, times_seconds: np.ndarray, features: np.ndarray) -> None:
+    def append(self, times_seconds: np.ndarray, features: np.ndarray, damage: str | None) -> None:
         """Add rows, and return once they are on the disk."""
         rows = np.empty(len(features), self._row)
         rows["time"], rows["features"] = times_seconds, features
+        rows["damage"] = (damage or "").encode(errors="replace")
         rows["checksum"] = _checksums(rows)
         with writing_to(self._path.parent):
             self._write(rows)
@@ -107,6 +115,8 @@ class Spool:
         self._file.seek(0, os.SEEK_END)
         self._file.write(rows.view(np.uint8).data)
         self._times.append(rows["time"].copy())
+        if notes := rows["damage"][rows["damage"] != b""][:1].tolist():
+            self.damage = self.damage or notes[0].decode(errors="ignore")
 
     def _sync(self) -> None:
         self._file.flush()
@@ -146,13 +156,15 @@ def find_spools(folder: Path, kind: str) -> dict[str, list[Path]]:
     return found
 
 
-def remove_useless_spools(folder: Path, finished_fingerprints: Container[str]) -> None:
+def remove_useless_spools(folder: Path, finished_fingerprints: np.ndarray) -> None:
     """Clear away abandoned spools whose video is finished, or that nobody came back for."""
     for path in working_paths(folder, ".spool"):
         with contextlib.suppress(OSError):
             name = _NAME.fullmatch(path.name)
             is_old = time.time() - path.stat().st_mtime > KEPT_SECONDS
-            if name and is_abandoned(path) and (is_old or name["content"] in finished_fingerprints):
+            if not (name and is_abandoned(path)):
+                continue
+            if is_old or name["content"].encode() in finished_fingerprints:
                 path.unlink()
 
 

@@ -15,10 +15,16 @@ import h5py
 import numpy as np
 
 from extract import layout
-from extract.cache import read_indexes
 from extract.errors import InputError
 from extract.fingerprints import Source
-from extract.folder import new_shard_path, new_working_path, shard_paths, writing_to
+from extract.folder import (
+    new_shard_path,
+    new_working_path,
+    new_writer_mark,
+    shard_paths,
+    writing_to,
+)
+from extract.indexes import read_indexes
 from extract.settings import FeatureSettings
 
 SHARD_BYTES = 128 << 20
@@ -54,8 +60,13 @@ class ShardWriter:
         *,
         latest_stamp: int = 0,
         checked_shards: Iterable[Path] = (),
+        mark: str | None = None,
     ) -> None:
-        """`latest_stamp` is the cache's, and `checked_shards` are known to be compatible."""
+        """`latest_stamp` is the cache's, and `checked_shards` are known to be compatible.
+
+        `mark` ends the name of each of this writer's shards.
+        """
+        self._mark = mark or new_writer_mark()
         self.folder = folder
         self.settings = settings
         self.feature_dim = feature_dim
@@ -66,20 +77,15 @@ class ShardWriter:
     def write(self, entries: Sequence[Entry], sightings: Sequence[Source] = ()) -> Path:
         """Write one shard, whole or not at all. `sightings` say where cached videos now are."""
         self._stamp = max(time.time_ns(), self._stamp + 1)
-        head, features_start = self._build_head(entries, sightings)
-        path = new_shard_path(self.folder, self._stamp)
-        with writing_to(self.folder):
-            while True:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                temporary = new_working_path(self.folder, ".tmp")
-                try:
-                    _write_file(temporary, head, features_start, entries)
-                    # If another run took the file for abandoned, it is simply written again.
-                    with contextlib.suppress(FileNotFoundError):
-                        self._publish(temporary, path)
-                        return path
-                finally:
-                    temporary.unlink(missing_ok=True)
+        path = new_shard_path(self.folder, self._stamp, self._mark)
+        head = build_head(
+            json.dumps(self.settings.to_json(), sort_keys=True).encode(),
+            self._build_index(entries, sightings),
+            np.concatenate([[], *(entry.times_seconds for entry in entries)]),
+            self.feature_dim,
+        )
+        write_file(path, head, [entry.features for entry in entries], self._publish)
+        return path
 
     def _publish(self, temporary: Path, path: Path) -> None:
         """Rename into place, unless a run with other settings has got there first.
@@ -99,7 +105,6 @@ class ShardWriter:
             time.sleep(random.SystemRandom().uniform(0.05, 0.5))
         else:
             temporary.replace(path)
-        _sync_folder(self.folder)
 
     def _rival_differences(self) -> list[str]:
         unchecked = [path for path in shard_paths(self.folder) if path not in self._checked_shards]
@@ -108,34 +113,6 @@ class ShardWriter:
                 return differences
             self._checked_shards.add(index.shard.path)
         return []
-
-    def _build_head(
-        self, entries: Sequence[Entry], sightings: Sequence[Source]
-    ) -> tuple[bytes, int]:
-        """The file but for its features, which come last, and the byte at which they start.
-
-        HDF5 builds this in memory and never meets the disk: after a failed write it cannot
-        close a file, and may crash the process at exit.
-        """
-        index = self._build_index(entries, sightings)
-        settings_json = json.dumps(self.settings.to_json(), sort_keys=True).encode()
-        times = np.concatenate([[], *(entry.times_seconds for entry in entries)])
-        image = io.BytesIO()
-        # The 1.8 format is the oldest whose own structures have checksums.
-        with h5py.File(image, "w", libver=("v108", "v108")) as file:
-            file.attrs["format"] = np.bytes_(layout.FORMAT)
-            file.attrs["format_version"] = np.int64(layout.FORMAT_VERSION)
-            file.attrs["settings"] = np.bytes_(settings_json)
-            file.attrs["checksum"] = np.uint32(layout.index_checksum(settings_json, index))
-            features = file.create_dataset(
-                "features", (len(times), self.feature_dim), layout.FEATURE_TYPE
-            )
-            for name, values in {**index, "times": times.astype(layout.TIME_TYPE)}.items():
-                file.create_dataset(name, data=values)
-            if len(times):
-                features[0, 0] = 0  # The first write sets the space aside, at the file's end.
-            features_start = features.id.get_offset() or 0
-        return image.getvalue(), features_start
 
     def _build_index(
         self, entries: Sequence[Entry], sightings: Sequence[Source]
@@ -157,15 +134,8 @@ class ShardWriter:
             ],
             "sightings": [self._file_columns(source) for source in sightings],
         }
-        return {
-            "offsets": np.cumsum([0, *(len(e.times_seconds) for e in entries)], dtype="<i8"),
-            "videos": layout.encode_text(entry.source.name for entry in entries),
-            **{
-                table: layout.build_table(table, rows)
-                for table, rows in tables.items()
-                if rows or table == "entries"
-            },
-        }
+        names = [entry.source.name for entry in entries]
+        return layout.build_index(names, [len(entry.times_seconds) for entry in entries], tables)
 
     def _file_columns(self, source: Source) -> dict[str, Any]:
         return {
@@ -192,15 +162,58 @@ def incompatible(folder: Path, differences: list[str]) -> InputError:
     )
 
 
-def _write_file(path: Path, head: bytes, features_start: int, entries: Sequence[Entry]) -> None:
-    with path.open("xb") as file:
-        file.write(head)
-        file.seek(features_start)
-        for entry in entries:
-            for block in entry.features():
-                file.write(block.data)
-        file.flush()
-        os.fsync(file.fileno())
+def build_head(
+    settings_json: bytes, index: dict[str, np.ndarray], times_seconds: np.ndarray, feature_dim: int
+) -> tuple[bytes, int]:
+    """A shard but for its features, which come last, and the byte at which they start.
+
+    HDF5 builds this in memory and never meets the disk: after a failed write it cannot
+    close a file, and may crash the process at exit.
+    """
+    image, row_count = io.BytesIO(), len(times_seconds)
+    # The 1.8 format is the oldest whose own structures have checksums.
+    with h5py.File(image, "w", libver=("v108", "v108")) as file:
+        file.attrs["format"] = np.bytes_(layout.FORMAT)
+        file.attrs["format_version"] = np.int64(layout.FORMAT_VERSION)
+        file.attrs["settings"] = np.bytes_(settings_json)
+        file.attrs["checksum"] = np.uint32(layout.index_checksum(settings_json, index))
+        features = file.create_dataset("features", (row_count, feature_dim), layout.FEATURE_TYPE)
+        for name, values in {**index, "times": times_seconds.astype(layout.TIME_TYPE)}.items():
+            file.create_dataset(name, data=values)
+        if row_count:
+            features[0, 0] = 0  # The first write sets the space aside, at the file's end.
+        features_start = features.id.get_offset() or 0
+    return image.getvalue(), features_start
+
+
+def write_file(
+    path: Path,
+    head: tuple[bytes, int],
+    videos: Sequence[Callable[[], Iterable[np.ndarray]]],
+    publish: Callable[[Path, Path], object] = Path.replace,
+) -> None:
+    """Write a head and the videos' features under a hidden name, sync, and rename to `path`."""
+    image, features_start = head
+    with writing_to(path.parent):
+        while True:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary = new_working_path(path.parent, ".tmp")
+            try:
+                with temporary.open("xb") as file:
+                    file.write(image)
+                    file.seek(features_start)
+                    for features in videos:
+                        for block in features():
+                            file.write(block.data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                # If another run took the file for abandoned, it is simply written again.
+                with contextlib.suppress(FileNotFoundError):
+                    publish(temporary, path)
+                    break
+            finally:
+                temporary.unlink(missing_ok=True)
+    _sync_folder(path.parent)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -1,20 +1,17 @@
 """milhead extract"""
 
-import os
 import re
-import shlex
 import signal
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import click
-from milhead.commands.options import device_option, workers_option
 
 from extract.settings import Crop, ExtractOptions, Layer, Precision, Sampling
+from milhead.commands.options import device_option, workers_option
+from milhead.commands.printing import command_line, printable
 from milhead.commands.progress import extraction_progress
 
 if TYPE_CHECKING:
@@ -34,7 +31,7 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
     return int(parts[1]), int(parts[2])
 
 
-@click.command("extract", context_settings={"show_default": True})
+@click.command("extract")
 @click.option(
     "--videos",
     type=click.Path(path_type=Path),
@@ -86,6 +83,12 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
     callback=_parse_shard,
     help="Do only the I-th of N parts, counting from 1. All parts may write to one --out.",
 )
+@click.option(
+    "--ray",
+    metavar="ADDRESS|local",
+    help="Let Ray do the work, with one actor a GPU: on this machine, or on the cluster at "
+    "HOST:PORT or auto. Needs milhead[ray].",
+)
 @device_option
 @workers_option
 def command(
@@ -99,6 +102,7 @@ def command(
     precision: Precision,
     crop: Crop,
     shard: tuple[int, int] | None,
+    ray: str | None,
     device: str | None,
     workers: int | None,
 ) -> None:
@@ -117,12 +121,14 @@ def command(
             device=device,
             workers=workers,
             shard=shard,
+            ray=ray,
             on_progress=on_progress,
         )
     failures = [f"{failure.file.name}: {failure.reason}" for failure in summary.failures]
-    _list("Passed over, as audio with no picture", summary.passed_over)
-    _list("Partial", [f"{name}: {reason}" for name, reason in sorted(summary.partial.items())])
-    _list("Failed", failures)
+    partial = [f"{name}: {reason}" for name, reason in sorted(summary.partial.items())]
+    _list("Passed over, as audio with no picture", summary.passed_over, _NAMES_SHOWN)
+    _list("Partial", partial, _NAMES_SHOWN)
+    _list("Failed", failures, len(failures))
     for line in _closing_lines(summary, shard):
         click.echo(line)
     if failures:
@@ -147,21 +153,19 @@ def _termination_as_exit() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _list(heading: str, items: Sequence[str]) -> None:
+def _list(heading: str, items: Sequence[str], shown_count: int) -> None:
     if items:
         click.echo(f"{heading} ({len(items):,}):", err=True)
-    for item in items[:_NAMES_SHOWN]:
-        # A file name may hold a newline or a terminal's control sequence.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in item)
-        click.echo(f"  {text}", err=True)
-    if len(items) > _NAMES_SHOWN:
-        click.echo(f"  and {len(items) - _NAMES_SHOWN:,} more", err=True)
+    for item in items[:shown_count]:
+        click.echo(f"  {printable(item)}", err=True)
+    if len(items) > shown_count:
+        click.echo(f"  and {len(items) - shown_count:,} more", err=True)
 
 
 def _closing_lines(summary: "ExtractionSummary", shard: tuple[int, int] | None) -> Iterator[str]:
     out = click.format_filename(summary.out)
     yield (
-        f"{out}: {summary.new_count:,} new ({summary.new_frame_count:,} frames), "
+        f"{printable(out)}: {summary.new_count:,} new ({summary.new_frame_count:,} frames), "
         f"{summary.already_done_count:,} already done, {summary.moved_count:,} moved, "
         f"{len(summary.failures):,} failed."
     )
@@ -170,8 +174,8 @@ def _closing_lines(summary: "ExtractionSummary", shard: tuple[int, int] | None) 
     typical, widest = f"{summary.typical_gap_seconds:.3g}", f"{summary.widest_gap_seconds:.3g}"
     sparsest = "" if widest == typical else f" ({widest} s in the sparsest video)"
     yield f"Frames are about {typical} s apart{sparsest}."
-    program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "cli.py" else ["milhead"]
-    words = [*program, "train-head", *([] if summary.out == DEFAULT_OUT else ["--features", out])]
-    quoted = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    if summary.repays_compacting:
+        yield f"The cache has many small or superseded shards: {command_line('compact', out)}"
+    where = [] if summary.out == DEFAULT_OUT else ["--features", out]
     when = f", once all {shard[1]} parts are done" if shard and shard[1] > 1 else ""
-    yield f"Next{when}: {quoted}"
+    yield f"Next{when}: {command_line('train-head', *where)}"

@@ -11,17 +11,43 @@ from milhead.commands.printing import fraction, print_json, print_table, printab
 
 @click.command("info")
 @click.argument("path", type=PATH)
+@click.option("--check", is_flag=True, help="Read all of a cache, and test every checksum.")
 @json_option
-def command(path: Path, as_json: bool) -> None:
-    """Describe a feature cache or a model."""
+def command(path: Path, check: bool, as_json: bool) -> None:
+    """Describe a feature cache or a model.
+
+    A cache is also checked: each shard's length and index, and with --check all its features.
+    """
+    from extract.checking import check_cache
+    from extract.shards import DamagedShardError
     from milhead.information import describe
 
-    facts = describe(path)
+    try:
+        facts = describe(path)
+    except DamagedShardError:
+        facts = {"kind": "cache", "path": str(path)}
+    if facts["kind"] == "cache":
+        # Describing has checked the indexes, and a large cache takes seconds to open again.
+        is_clear = facts.get("suspect_shards") == 0 and not check
+        facts["checked"] = "indexes and features" if check else "indexes"
+        facts["faults"] = [] if is_clear else check_cache(path, every_video=check)
     if as_json:
         print_json(facts)
-        return
-    tags = facts.pop("tags", [])
-    del facts["settings"]  # "features" has them in words.
+    else:
+        _print_facts(facts)
+    for fault in facts.get("faults", ()):
+        click.echo(f"Fault: {printable(fault)}", err=True)
+    if facts.get("faults"):
+        raise SystemExit(1)
+
+
+def _print_facts(facts: dict[str, Any]) -> None:
+    tags = facts.get("tags", [])
+    facts = {
+        name: len(value) if name == "faults" else value
+        for name, value in facts.items()
+        if name not in ("tags", "settings")  # "features" has the settings in words.
+    }
     width = max(map(len, facts))
     for name, value in facts.items():
         click.echo(f"{name.replace('_', ' '):{width}}  {printable(_in_words(value))}")

@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import click
 
@@ -29,7 +31,8 @@ def clock(seconds: float) -> str:
 
 def command_line(*words: object) -> str:
     """A command to copy into this system's shell."""
-    texts = ["milhead", *map(str, words)]
+    program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "cli.py" else ["milhead"]
+    texts = [*program, *map(str, words)]
     return printable(subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts))
 
 

@@ -189,7 +189,7 @@ def test_the_four_datasets_alone_are_a_cache(tmp_path, storage, feature_type, te
     [
         ({"features": np.full((9, 6), 1e5)}, "beyond float16"),
         ({"features": np.full((9, 6), 100_000)}, "beyond float16"),
-        ({"features": np.full((9, 6), np.nan)}, '"b/0.mp4" are not finite'),
+        ({"features": np.full((9, 6), np.nan)}, '"a.mkv" are not finite'),
         ({"features": np.full((9, 6), -np.inf, "f2")}, "not finite"),
         ({"features": np.zeros(9)}, r"\[rows, dim\]"),
         ({"features": np.zeros((9, 0))}, "0 features a row"),

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from extract.compaction import compact_cache
 from extract.errors import InputError
+from extract.indexes import read_folder
 from tests.shards import contents
 from tests.videos import render_video
 
@@ -154,17 +156,24 @@ def test_a_folder_that_takes_no_files_is_refused_before_any_work(start, videos, 
     assert (status, output, "Cannot write to" in errors) == (1, "", True)
 
 
-@pytest.mark.parametrize("parts", [[(), ()], [("--shard", f"{i}/3") for i in (1, 2, 3)]])
-def test_runs_into_one_folder_and_a_reader_beside_them_are_safe(
-    start, videos, undisturbed, tmp_path, parts
+def test_three_concurrent_shards_store_every_video_once(start, videos, undisturbed, tmp_path):
+    runs = [start(videos, tmp_path, "--shard", f"{i}/3", save_seconds=0.03) for i in (1, 2, 3)]
+    assert [finish(run)[0] for run in runs] == [0, 0, 0]
+    assert contents(tmp_path) == undisturbed
+    stored = [name for index in read_folder(tmp_path) for name in index.names]
+    assert sorted(stored) == sorted(undisturbed)
+
+
+def test_two_runs_with_a_reader_and_compaction_beside_them_are_safe(
+    start, videos, undisturbed, tmp_path
 ):
-    runs = [
-        start(videos, tmp_path, *part, batch_seconds=0.001, save_seconds=0.03) for part in parts
-    ]
+    runs = [start(videos, tmp_path, batch_seconds=0.001, save_seconds=0.03) for _ in range(2)]
     while any(run.poll() is None for run in runs):
+        if contents_so_far(tmp_path):
+            compact_cache(tmp_path)
         assert all(undisturbed[name] == found for name, found in contents_so_far(tmp_path).items())
         time.sleep(0.05)
-    assert [finish(run)[0] for run in runs] == [0] * len(parts)
+    assert [finish(run)[0] for run in runs] == [0, 0]
     assert contents(tmp_path) == undisturbed
 
 

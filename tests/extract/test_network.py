@@ -131,13 +131,12 @@ def test_odd_arrays_are_taken_and_left_unchanged():
         network(photographs(1, size=64))
 
 
-def test_features_beyond_float16_are_refused(saved, tmp_path):
+def test_features_beyond_float16_come_back_as_infinity(saved, tmp_path):
     state = torch.load(saved("resnet18")[0].weights)
     state["layer4.1.bn2.bias"] += 70_000
     save_file(state, tmp_path / "loud.safetensors")
     network = load_network(ExtractOptions("resnet18", str(tmp_path / "loud.safetensors")), "cpu")
-    with pytest.raises(InputError, match="65504"):
-        network(photographs(1))
+    assert np.isposinf(network(photographs(1))).all()
 
 
 def test_a_head_with_another_class_count_gives_that_many_logits(tmp_path):

@@ -60,12 +60,9 @@ def test_a_stalled_decoder_does_not_hold_back_a_finished_video(monkeypatch):
     assert not list(events)
 
 
-@pytest.mark.parametrize("network_raises", [False, True])
-def test_features_that_are_not_finite_fail_their_video_alone(network_raises):
+def test_features_that_are_not_finite_fail_their_video_alone():
     class Overflowing(stand_in.StandInNetwork):
         def __call__(self, pixels):
-            if network_raises and pixels.max() == 255:
-                raise InputError("beyond float16")
             features = super().__call__(pixels)
             features[features == 255] = np.inf
             return features

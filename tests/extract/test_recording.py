@@ -24,13 +24,14 @@ def long(tmp_path, monkeypatch):
 
     def decode(jobs):
         for index, job in enumerate(jobs):
-            long.resumed_after = job.after_seconds
+            long.resumed_after, damage = job.after_seconds, None
             first = 0 if job.after_seconds is None else 3 * int(job.after_seconds) + 3
             for start in range(first, long.frame_count, 8):
                 numbers = np.arange(start, min(start + 8, long.frame_count))
                 pixels = numbers.astype(np.uint8)[:, None, None, None] * np.ones((32, 32, 3), "u1")
-                yield Frames(index, numbers // 3 * 1.0, pixels, long.frame_count - first)
-            yield Finished(index, 50.0, None)
+                damage = damage or long.damage_at.get(start)
+                yield Frames(index, numbers // 3 * 1.0, pixels, long.frame_count - first, damage)
+            yield Finished(index, 50.0, damage)
         long.after_last_video()
 
     def run(stop_at=None, out="cache", **arguments):
@@ -46,6 +47,7 @@ def long(tmp_path, monkeypatch):
     monkeypatch.setattr("extract.pipeline.DecoderPool", lambda workers: pool)
     long = SimpleNamespace(video=tmp_path / "long.mp4", out=tmp_path / "cache", run=run)
     long.frame_count, long.after_last_video = 100, lambda: None
+    long.damage_at = {}
     long.video.write_bytes(b"long")
     run(out="undisturbed")
     long.expected = contents(tmp_path / "undisturbed")
@@ -59,6 +61,15 @@ def test_an_interrupted_video_goes_on_from_its_last_whole_time(long):
     long.run()
     assert (long.resumed_after, contents(long.out)) == (19, long.expected)
     assert [path.suffix for path in long.out.iterdir()] == [".h5"]
+
+
+def test_damage_in_the_part_already_done_is_still_named_after_resuming_twice(long):
+    long.damage_at = {16: "the picture is damaged near 5.0 s"}
+    long.run(stop_at=44)
+    long.damage_at = {}
+    long.run(stop_at=20)
+    long.run()
+    assert open_cache(long.out).damage(0) == "the picture is damaged near 5.0 s"
 
 
 @pytest.mark.parametrize("harm", ["torn", "flipped"])

@@ -37,6 +37,21 @@ def test_the_next_command_can_be_pasted_into_a_shell(extract):
     assert shlex.split(last_line) == ["Next:", "milhead", "train-head", "--features", out]
 
 
+def test_a_run_from_the_launcher_suggests_compacting_with_the_launcher(extract, monkeypatch):
+    monkeypatch.setattr("extract.compaction.MANY_SHARDS", 1)
+    monkeypatch.setattr("sys.argv", ["cli.py"])
+    assert (
+        "shards: python cli.py compact features\nNext: python cli.py train-head" in extract().stdout
+    )
+
+
+def test_every_failed_video_is_listed(extract, tmp_path):
+    for number in range(12):
+        (tmp_path / f"videos/bad {number}.mp4").write_text("no video")
+    listed = extract().stderr.partition("Failed (12):")[2]
+    assert all(f"  bad {number}.mp4: " in listed for number in range(12))
+
+
 def test_failures_and_audio_are_named_as_plain_text_and_the_exit_status_says_so(extract, tmp_path):
     (tmp_path / "videos/[bold]x\x1b[2J.mp4").write_text("no video")
     (tmp_path / "videos/song.mp3").write_text("sound")
@@ -69,4 +84,4 @@ def test_progress_gives_the_rate_and_the_time_left(monkeypatch, is_terminal):
             on_progress(Progress(clock["now"], 200, 10 * clock["now"], 2000))
     assert "60/200 videos, 10.0 frames/s, 0:02:20 left" in stderr.getvalue()
     if not is_terminal:
-        assert len(stderr.getvalue().splitlines()) == 3
+        assert len(stderr.getvalue().splitlines()) == 2
