@@ -22,10 +22,8 @@ if TYPE_CHECKING:
 _DEFAULTS = FinetuneOptions()
 
 
-def _parse_blocks(
-    _: click.Context, parameter: click.Parameter, text: str | None
-) -> int | str | None:
-    return text if text in (None, "all") else click.INT.convert(text, parameter, None)
+def _parse_blocks(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text  # The options check the rest.
 
 
 @click.command("finetune-e2e")

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint as recomputed
 from extract.backbones import Checkpoint
 from extract.devices import fastest_float
 from milhead.bags import Bags
+from milhead.finetuning.augmenting import crop_and_mirror, distort
 from milhead.finetuning.backbones import Backbone, LayeredBackbone, TimmBackbone
 from milhead.finetuning.feeding import Bag
 from milhead.finetuning.processes import Processes
@@ -47,7 +48,8 @@ class BagLoss(torch.nn.Module):
         self.device, self._dtype = normaliser.centre.device, dtype
         self.learned = {name: backbone.tensors[name] for block in backbone.blocks for name in block}
         self.head = head.to(self.device)
-        for name, tensor in self.head.tensors.items():
+        # A file's tensors come in any order, and the order of a sum decides its last bit.
+        for name, tensor in sorted(self.head.tensors.items()):
             if name != "log_parameter" or head.pooling.learned:
                 self.learned[_HEAD + name] = self.head.tensors[name] = torch.nn.Parameter(tensor)
         self.registered = torch.nn.ParameterList(self.learned.values())
@@ -120,6 +122,10 @@ class Learner:
         self.pass_frames = self._frames_that_fit()
         """The most frames whose activations are held at once."""
         self._shared = DistributedDataParallel(self.loss) if processes.count > 1 else None
+
+    def augment(self, pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        view = crop_and_mirror if self._recipe.is_paper else distort
+        return view(pixels, self.size_pixels, random)
 
     def step(self, bags: Sequence[Bag], video_count: int, progress: float) -> float:
         """Learn from this process's share of a batch of `video_count`. Gives its summed loss."""

@@ -37,7 +37,7 @@ class RunState:
     learner: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, folder: Path, learner: dict[str, Tensor]) -> None:
-        facts = vars(self) | {"best": {}, "learner": {}}
+        facts: dict[str, object] = vars(self) | {"best": {}, "learner": {}}
         tensors = {f"best:{name}": tensor for name, tensor in self.best.items()}
         tensors |= {f"learner:{name}": tensor for name, tensor in learner.items()}
         data = safetensors.torch.save(tensors, {"run": json.dumps(facts, default=asdict)})
@@ -59,9 +59,8 @@ class RunState:
                 state = cls(**json.loads(file.metadata()["run"]))
                 for key in file.keys():  # noqa: SIM118
                     part, _, name = key.partition(":")
-                    {"best": state.best, "learner": state.learner}[part][name] = file.get_tensor(
-                        key
-                    ).clone()
+                    tensors = state.best if part == "best" else state.learner
+                    tensors[name] = file.get_tensor(key).clone()  # Or the file stays mapped.
             state.history = [Checkpoint(**point) for point in vars(state)["history"]]
             state.verdicts = [each and Verdict(**each) for each in vars(state)["verdicts"]]
         except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:

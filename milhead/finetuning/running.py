@@ -21,7 +21,6 @@ from extract.discovery import VideoFile
 from extract.errors import InputError
 from extract.pipeline import VideoFailure
 from extract.weights import digest_tensors
-from milhead.finetuning.augmenting import crop_and_mirror, distort
 from milhead.finetuning.feeding import Feeder, read_durations
 from milhead.finetuning.learning import Learner
 from milhead.finetuning.planning import Plan
@@ -131,18 +130,9 @@ class _Run:
         self._validator = Validator(
             weights, judged, targets, processes, workers, budget_bytes // 3, self._fail
         )
-        view, size_pixels = (
-            crop_and_mirror if self._recipe.is_paper else distort,
-            self._learner.size_pixels,
-        )
-        self._feeder = Feeder(
-            start.paths,
-            self._recipe.decoded_geometry(weights.preprocessing.geometry),
-            lambda pixels, random: view(pixels, size_pixels, random),
-            budget_bytes,
-            workers,
-            self._fail,
-        )
+        geometry = self._recipe.decoded_geometry(weights.preprocessing.geometry)
+        augment = self._learner.augment
+        self._feeder = Feeder(start.paths, geometry, augment, budget_bytes, workers, self._fail)
 
     def train(self, on_step: Callable[[StepProgress], None] | None) -> None:
         state, processes, epochs = self._state, self._processes, self._epochs

@@ -92,8 +92,8 @@ def prepare_start(
         )
     else:
         logger.info("Training a head to start from, on the features of the frozen backbone.")
-        names = {}
-        if given and (cache := _usable_cache(given, settings)):
+        names, cache = {}, _usable_cache(given, settings) if given else None
+        if cache:
             name_of = dict(zip(cache.fingerprints, cache.names, strict=True))
             names = {at: name_of[key] for at in paths if (key := known.fingerprints[at]) in name_of}
         if len(names) < len(paths) or cache is None:
