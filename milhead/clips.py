@@ -53,7 +53,7 @@ def cut_clips(
                 for found in result.tags:
                     best = [max(found.moments, key=lambda moment: moment.score)]
                     for moment in found.moments if every_moment else best:
-                        ending = f"_{moment.start_seconds:.1f}-{moment.end_seconds:.1f}s.mp4"
+                        ending = _ending(moment)
                         path = mirrored(Path(folder, safe_name(found.tag)), result.video, ending)
                         cut = partial(source.cut, moment)
                         clips.paths.append(write_beside_others(path, cut, _are_equal))
@@ -152,6 +152,12 @@ class _Source(VideoReader):
         if seek_seconds > origin:
             options |= {"seek_timestamp": 1, "noaccurate_seek": None, "ss": f"{seek_seconds:f}"}
         return options, origin, origin
+
+
+def _ending(moment: Moment) -> str:
+    """Rounded as the table of results is."""
+    start, end = (round(each * 10) / 10 for each in (moment.start_seconds, moment.end_seconds))
+    return f"_{start}-{end}s.mp4"
 
 
 def _encoding() -> dict[str, Any]:

@@ -28,6 +28,7 @@ from milhead.thresholds import logit_of, sigmoid
 logger = logging.getLogger(__name__)
 
 _SPARSE_GAP_SECONDS = 4.0
+_VIDEOS_AT_ONCE = 512  # Results as objects outweigh the scores that they come from.
 
 
 @dataclass(frozen=True)
@@ -171,12 +172,17 @@ class _Tagger:
         self, predictions: Predictions
     ) -> Iterator[tuple[list[FoundTag], tuple[str, float] | None]]:
         """Each video's reported tags or, where it has none, its closest."""
-        scores = predictions.scores
-        for found, row in zip(self._reported(predictions, scores), scores, strict=True):
-            best = int(row.argmax()) if self.only is None else self.only
-            yield found, None if found else (self.model.tags[best], float(row[best]))
+        all_scores = predictions.scores
+        for first_video in range(0, len(all_scores), _VIDEOS_AT_ONCE):
+            scores = all_scores[first_video : first_video + _VIDEOS_AT_ONCE]
+            reported = self._reported(predictions, first_video, scores)
+            for found, row in zip(reported, scores, strict=True):
+                best = int(row.argmax()) if self.only is None else self.only
+                yield found, None if found else (self.model.tags[best], float(row[best]))
 
-    def _reported(self, predictions: Predictions, scores: np.ndarray) -> list[list[FoundTag]]:
+    def _reported(
+        self, predictions: Predictions, first_video: int, scores: np.ndarray
+    ) -> list[list[FoundTag]]:
         passes = scores >= self.model.thresholds
         is_shown = passes if self.options.top is None else np.ones_like(passes)
         if self.only is not None:
@@ -190,7 +196,8 @@ class _Tagger:
         results: list[list[FoundTag]] = [[] for _ in scores]
         if not len(videos):
             return results
-        table = find_moments(predictions.pairs(videos, tags), 0, self.moment_logits[tags])
+        pairs = predictions.pairs(first_video + videos, tags)
+        table = find_moments(pairs, 0, self.moment_logits[tags])
         columns = table.starts_seconds, table.ends_seconds, sigmoid(table.logits)
         moments = list(map(Moment, *(column.tolist() for column in columns)))
         cuts = np.searchsorted(table.videos, np.arange(len(videos) + 1)).tolist()

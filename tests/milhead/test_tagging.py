@@ -26,6 +26,12 @@ def test_each_video_gets_its_tags_best_first_with_their_moments(planted_model, p
             )
 
 
+def test_results_do_not_depend_on_how_many_are_made_at_once(planted_model, monkeypatch):
+    whole = tagged(planted_model)
+    monkeypatch.setattr("milhead.tagging._VIDEOS_AT_ONCE", 5)
+    assert tagged(planted_model) == whole
+
+
 def test_a_video_with_no_tag_has_its_closest(planted_model):
     plain, best = tagged(planted_model)["test02.mp4"], tagged(planted_model, top=1)["test02.mp4"]
     assert (plain.tags, plain.status, best.status) == ([], "no tag", "no tag")
