@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -65,6 +66,12 @@ def test_a_clock_that_ticks_once_a_frame_costs_no_frame(tmp_path):
     for first in range(10, 14):
         clip = cut_one(video, first * 1.001 / 30, (first + 3) * 1.001 / 30)
         assert shown(clip)[0] == [first, first + 1, first + 2]
+
+
+@needs_ffmpeg
+def test_no_frame_is_lost_after_a_keyframe_that_starts_an_open_group(tmp_path, real_data):
+    video = shutil.copy(real_data / "awkward/iibbibb_editlist_videoonly.mp4", tmp_path / "a.mp4")
+    assert shown(cut_one(video, 8, 12))[1] == [0, 1, 2, 3]
 
 
 @needs_ffmpeg
