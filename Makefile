@@ -11,6 +11,7 @@ WITH_EXTRAS := $(INSTALLED)-$(subst $(comma),-,$(EXTRAS))
 
 demo: $(INSTALLED)
 	$(BIN)/python -m milhead demo
+	@echo "To have the milhead command in this shell: . $(BIN)/activate"
 
 test: $(WITH_EXTRAS)
 	$(BIN)/python -m pytest
