@@ -77,12 +77,14 @@ def _describe(model: Model, evaluation: Evaluation, tag: int, kind: str, video: 
     peak_seconds = float(times[logits.argmax()])
     duration_seconds = float(max(pair.durations_seconds[0], times[-1]))
     drawn = outline(logits, _CURVE_POINTS)
+    own_tags = np.flatnonzero(evaluation.labels.targets[video]).tolist()
     shown = {
         "tag": tag,
         "kind": kind,
         "video": video,
         "name": shortened(evaluation.labels.videos[video]),
-        "tags": np.flatnonzero(evaluation.labels.targets[video])[:_OWN_TAGS].tolist(),
+        "tags": sorted(own_tags, key=lambda own: own != tag)[:_OWN_TAGS],
+        "tagCount": len(own_tags),
         "score": rounded(pair.scores[0, 0]),
         "duration": rounded(duration_seconds, 2),
         "peak": rounded(peak_seconds, 2),

@@ -29,7 +29,9 @@ class Sources:
         started_ns: int,
     ) -> None:
         self._names, self._paths = evaluation.labels.videos, evaluation.paths
-        self._fingerprints = cache and dict(zip(cache.names, cache.fingerprints, strict=True))
+        self._fingerprints = (
+            dict(zip(cache.names, cache.fingerprints, strict=True)) if cache else None
+        )
         self._moved_to, self._started_ns = moved_to, started_ns
 
     def find(self, video: int) -> Path | str:

@@ -39,7 +39,9 @@ def measure_spread(model: Model, features: str | Path | None, device: torch.devi
     for path in dict.fromkeys([None, features]):
         if cache := suitable_cache(model, path):
             positions = Collection.of_cache(cache, model).recognise(known)
-            is_wanted = (positions >= 0) & targets.any(1)[positions] & (cache.frame_counts > 0)
+            is_wanted = (
+                (positions >= 0) & np.any(targets[positions], axis=1) & (cache.frame_counts > 0)
+            )
             if len(indices := np.flatnonzero(is_wanted)):
                 nu = _nu(model, cache, indices, targets[positions[indices]], device)
                 return Spread(targets.sum(0), nu)

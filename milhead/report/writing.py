@@ -88,7 +88,7 @@ def write_report(
     gallery = take_pictures(
         examples[: options.pictures],
         Sources(evaluation, cache, None if moved_to is None else Path(moved_to), started_ns),
-        model.settings and model.settings.preprocessing.geometry,
+        model.settings.preprocessing.geometry if model.settings else None,
         spare_bytes - used_bytes,
         read_options.workers,
     )

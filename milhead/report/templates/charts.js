@@ -46,7 +46,7 @@ const widthWatcher = new ResizeObserver((changes) =>
 function drawChart(box, xAxis, yAxis, marks) {
   const draw = () => {
     const [width, height] = [box.clientWidth, box.clientHeight];
-    const [left, right, top, bottom] = [yAxis.label ? 54 : 40, width - 16, 10, height - 38];
+    const [left, right, top, bottom] = [yAxis.label ? 54 : 40, width - 22, 10, height - 38];
     const x = (value) => left + ((value - xAxis.low) / (xAxis.high - xAxis.low)) * (right - left);
     const y = (value) => bottom - ((value - yAxis.low) / (yAxis.high - yAxis.low)) * (bottom - top);
     const axes = svg("g", { class: "axes" },

@@ -63,7 +63,8 @@ function exampleCard(example) {
       html("div", { class: "timeline" }, curve, strip && imageOf(strip, "Frames across the video"))),
     html("div", { class: "title note" },
       html("span", { class: "labelled" },
-        example.tags.length ? ["Labelled ", joined(example.tags.map(tagLink))] : "Labelled with no tag"),
+        example.tags.length ? ["Labelled ", joined(example.tags.map(tagLink))] : "Labelled with no tag",
+        example.tagCount > example.tags.length && ` and ${example.tagCount - example.tags.length} more`),
       reading),
   );
 }

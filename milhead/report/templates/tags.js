@@ -52,7 +52,9 @@ function showTable() {
 function drawPrecisionRecall(tag) {
   byId("curve-caption").replaceChildren(html("bdi", {}, tag.name), html("span", { class: "note" }, `AP ${fixed(tag.ap)}`));
   byId("operating-point").textContent =
-    `At the threshold of ${fixed(tag.threshold)}: precision ${fixed(tag.precision)}, recall ${fixed(tag.recall)}.` +
+    (tag.precision === null
+      ? `No video reaches the threshold of ${fixed(tag.threshold)}.`
+      : `At the threshold of ${fixed(tag.threshold)}: precision ${fixed(tag.precision)}, recall ${fixed(tag.recall)}.`) +
     (tag.isShared ? " Too rare in validation for a threshold of its own." : "");
   if (!tag.curve.length) return drawNothing(byId("curve"), `No ${report.split} video has this tag.`);
   const chance = tag.positives / report.videoCount;
@@ -163,6 +165,9 @@ addEventListener("click", (event) => {
 });
 
 showTable();
-choose(view.listed[0]);
+// With very many tags, only some have examples, and fewer have pictures.
+const firstWith = (isWanted) => view.listed.find((tag) => examplesOfTags[tag.id].some(isWanted));
+choose(firstWith((example) => example.video in report.pictures) ?? firstWith(() => true) ?? view.listed[0]);
+revealRow();
 if (byId("profile")) drawProfile();
 followAddress();

@@ -90,12 +90,24 @@ def test_an_undecodable_video_costs_only_its_own_pictures(planted, tmp_path, mon
     assert "1 video: cannot be decoded" in out.read_text("utf-8")
 
 
-def test_scoring_files_lists_failures_and_exits_non_zero(planted, tmp_path, monkeypatch):
-    stand_in.install(monkeypatch)
+@pytest.fixture
+def network(monkeypatch):
+    """One that sees the same in every frame."""
+    stand_in.install(monkeypatch, feature_dim=8)
     monkeypatch.setattr(
         stand_in.StandInNetwork, "__call__", lambda _, pixels: np.ones((len(pixels), 8), "f2")
     )
-    monkeypatch.setattr(stand_in.StandInNetwork.__init__, "__defaults__", (None, 4, 8, None))
+
+
+def test_a_fine_tuned_model_has_pictures_but_no_nu(planted, tmp_path, network):
+    training = replace(planted.model.training, cache_path=tmp_path / "none")
+    model = replace(planted.model, training=training, is_finetuned=True)
+    data = read_data(write_report(model, tmp_path / "report.html", **ONE_WORKER))
+    assert {tag["nu"] for tag in data["tags"]} == {None}
+    assert {bool(example["strip"]) for example in data["examples"]} == {True}
+
+
+def test_scoring_files_lists_failures_and_exits_non_zero(planted, tmp_path, network):
     render_video(tmp_path / "new/good.mp4", frame_count=3, seed=50)
     (tmp_path / "new/bad.mp4").write_bytes(b"not a video" * 100)
     (tmp_path / "new/labels.csv").write_text("video,tags\ngood.mp4,zebra\nbad.mp4,zebra\n")
