@@ -2,10 +2,12 @@
 
 import argparse
 import compileall
+import multiprocessing
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.timing import commands, races
@@ -26,7 +28,10 @@ def _network(bench: Bench) -> Table:
 def _head(bench: Bench) -> Table:
     from benchmarks.head import measure
 
-    return [("What", "Measured", "Target"), *measure(bench.device, bench.scale)]
+    # A child's peak memory starts from its parent's, which the other sections have raised here.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        rows = fresh.submit(measure, bench.device, min(bench.scale, 1)).result()
+    return [("What", "Measured", "Target"), *rows]
 
 
 SECTIONS: dict[str, Callable[[Bench], Table]] = {
