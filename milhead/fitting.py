@@ -16,6 +16,7 @@ from milhead.scoring import score_blocks
 from milhead.stopping import Checkpoint, Schedule, Stopper
 from milhead.training_data import TrainingData
 
+_DROPOUT = 0.4
 _NOISE_VALUES = 2**19
 
 OnCheckpoint = Callable[[Checkpoint, int], None]
@@ -100,7 +101,7 @@ class Loop:
         everyone = [head for heads in self._heads for head in heads]
         self._optimiser = Optimiser(everyone, dim, self.schedule.steps_per_epoch)
         self._sees_video = torch.as_tensor(sees_video, device=data.device)
-        self._variances = data.variances
+        self._variances = data.variances * _DROPOUT / (1 - _DROPOUT)
         self._random = np.random.default_rng(options.seed)
         self._noise = torch.empty(0)
         self._batches = data.batches(is_used, self.schedule.batch_videos, self._random)
@@ -131,7 +132,7 @@ class Loop:
         return torch.stack(means).mean(0).view(len(variants), -1)[:, -1].tolist()
 
     def _with_noise(self, stack: Stack, outputs: Tensor) -> Tensor:
-        """Add the spread that dropping half the features would give, without touching them."""
+        """Add the spread that dropping features at random would give, without touching them."""
         rows, _, tags = outputs.shape
         if len(self._noise) < 2 * rows * tags:
             drawn = self._random.standard_normal(max(3 * rows * tags, _NOISE_VALUES), np.float32)

@@ -10,7 +10,7 @@ from torch.optim.adamw import adamw  # The classes in torch.optim import the com
 from milhead.heads import Head
 
 R_LIMITS = (0.1, 100.0)
-_AVERAGED_SHARE = 0.2  # Of the steps so far, roughly.
+_AVERAGED_SHARE = 0.4  # The average's memory, as a share of the steps so far.
 
 
 @dataclass
@@ -28,9 +28,9 @@ class Optimiser:
         self.step_count = 0
         self.averages = {head: head.to(head.parameter.device) for head in heads}
         # A step moves a logit by about rate × dim, so this rate suits features of any width.
-        self._weight_rate = 4 / max(feature_dim, 64)
+        self._weight_rate = 10 / max(feature_dim, 64)
         # Weights fade over a fixed number of epochs, which holds back small sets the most.
-        self._weight_decay = 0.06 / max(steps_per_epoch, 12) / self._weight_rate
+        self._weight_decay = 0.05 / max(steps_per_epoch, 12) / self._weight_rate
         self._states = {
             (head, name): _State(
                 tensor.requires_grad_(),
@@ -51,8 +51,8 @@ class Optimiser:
             "weight": (self._weight_rate, self._weight_decay),
             "bias": (0.02, 0.0),
             # r must rise early, or the layer learns to spread a tag over the whole video.
-            "log_parameter": (0.045 / (1 + self.step_count / 50), 0.0),
-            "attention_hidden": (self._weight_rate / 4, self._weight_decay),
+            "log_parameter": (0.037 / (1 + self.step_count / 50), 0.0),
+            "attention_hidden": (self._weight_rate / 10, self._weight_decay),
             "attention_out": (0.01, 0.0),
         }
         for wanted, (rate, decay) in schedules.items():
