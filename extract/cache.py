@@ -62,6 +62,16 @@ class FeatureCache:
         """Equal for files of equal content; "" where unknown."""
         return layout.decode_text(self.catalogue.records["fingerprint"])
 
+    def shared_fingerprints(self) -> list[str]:
+        """`fingerprints`, with "" for nearly all that are unique: enough to find copies."""
+        stored = self.catalogue.records["fingerprint"]
+        _, kinds, counts = np.unique(
+            layout.fingerprint_keys(stored), return_inverse=True, return_counts=True
+        )
+        shared = np.full(len(stored), "", dtype=object)
+        shared[counts[kinds] > 1] = layout.decode_text(stored[counts[kinds] > 1])
+        return shared.tolist()
+
     @cached_property
     def roots(self) -> list[Path]:
         """The folders that names are relative to, the one with the most videos first."""

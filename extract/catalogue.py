@@ -1,5 +1,6 @@
 """Merges the indexes of many shards into one current entry for each name."""
 
+import bisect
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -73,24 +74,31 @@ def merge(indexes: Iterable[ShardIndex]) -> Catalogue:
         int(sighted["stamp"].max(initial=0)),
         max((stamp for stamp, _, _ in retirements), default=0),
     )
-    # Ties fall to the content, so that the shards' file names decide nothing. Of identical
-    # copies the last is taken, which compaction relies on.
-    order = np.lexsort((records["checksum"], records["fingerprint"], stamps))
+    order = np.arange(len(names))
     if retired:
         retired_to = np.array([retired.get(name, (-1,))[0] for name in names], dtype=np.int64)
-        order = order[(stamps > retired_to)[order]]
-    winners = dict(zip(names[order], order.tolist(), strict=True))
-    if len(winners) < len(order):
-        _check_repeats(shards, list(texts), names, records, order, winners)
-    _apply_sightings(records, winners, sighted_names, sighted)
-    current = sorted(winners)
-    chosen = np.fromiter(map(winners.__getitem__, current), np.int64, len(current))
-    renamed = _follow_renames(retired, winners)
-    del winners
+        order = order[stamps > retired_to]
+    order = np.array(sorted(order.tolist(), key=names.tolist().__getitem__), dtype=np.int64)
+    is_last = np.append(names[order[1:]] != names[order[:-1]], True)[: len(order)]
+    if not is_last.all():
+        # Ties fall to the content, so that the shards' file names decide nothing. Of identical
+        # copies the last is taken, which compaction relies on.
+        places = np.cumsum(is_last) - is_last
+        keys = (records[column][order] for column in ("checksum", "fingerprint", "stamp"))
+        order = order[np.lexsort((*keys, places))]
+        winning = order[is_last][places[~is_last]]
+        _check_repeats(shards, list(texts), names, records, order[~is_last], winning)
+    current, records = names[order[is_last]].tolist(), records[order[is_last]]
+    _apply_sightings(records, current, sighted_names, sighted)
+    renamed = _follow_renames(retired, current)
     retired_stamps = {name: stamp for name, (stamp, _) in retired.items()}
-    return Catalogue(
-        shards, current, records[chosen], list(texts), renamed, retired_stamps, latest_stamp
-    )
+    return Catalogue(shards, current, records, list(texts), renamed, retired_stamps, latest_stamp)
+
+
+def find_name(names: list[str], name: str) -> int | None:
+    """Its position among sorted names."""
+    index = bisect.bisect_left(names, name)
+    return index if index < len(names) and names[index] == name else None
 
 
 def relocate(catalogue: Catalogue, videos: np.ndarray, indexes: Iterable[ShardIndex]) -> Catalogue:
@@ -159,12 +167,10 @@ def _check_repeats(
     texts: list[str],
     names: np.ndarray,
     records: np.ndarray,
-    order: np.ndarray,
-    winners: dict[str, int],
+    hidden: np.ndarray,
+    winning: np.ndarray,
 ) -> None:
     """Speak up where one entry hides another that its writer cannot have meant to replace."""
-    winning = np.array([winners[name] for name in names[order]])
-    hidden, winning = order[winning != order], winning[winning != order]
     if shards[0].settings is None:
         first, second = (shards[records["shard"][i]].path for i in (hidden[0], winning[0]))
         raise InputError(
@@ -186,10 +192,11 @@ def _check_repeats(
 
 
 def _apply_sightings(
-    records: np.ndarray, winners: dict[str, int], names: np.ndarray, sighted: np.ndarray
+    records: np.ndarray, current: list[str], names: np.ndarray, sighted: np.ndarray
 ) -> None:
     """Give each entry the place where its file was last seen."""
-    targets = np.array([winners.get(name, -1) for name in names], dtype=np.int64)
+    found = (find_name(current, name) for name in names)
+    targets = np.array([-1 if index is None else index for index in found], dtype=np.int64)
     rows = np.flatnonzero(targets >= 0)
     rows = rows[
         (sighted["fingerprint"][rows] == records["fingerprint"][targets[rows]])
@@ -201,13 +208,13 @@ def _apply_sightings(
         records[column][targets[rows]] = sighted[column][rows]
 
 
-def _follow_renames(retired: dict[str, tuple[int, str]], winners: dict[str, int]) -> dict[str, str]:
+def _follow_renames(retired: dict[str, tuple[int, str]], current: list[str]) -> dict[str, str]:
     renamed = {}
-    for old_name in sorted(retired.keys() - winners.keys()):
+    for old_name in sorted(retired):
         name, seen = old_name, set()
-        while name not in winners and name in retired and name not in seen:
+        while (index := find_name(current, name)) is None and name in retired and name not in seen:
             seen.add(name)
             name = retired[name][1]
-        if name in winners:
+        if index is not None and name != old_name:
             renamed[old_name] = name
     return renamed

@@ -5,7 +5,6 @@ Entries keep their stamps, so both together mean what either does. And of identi
 the one that is last in `shard_order` counts, while a successor comes after all that it replaces.
 """
 
-import bisect
 import contextlib
 import time
 from collections import defaultdict
@@ -20,6 +19,7 @@ import numpy as np
 
 from extract import layout
 from extract.cache import FeatureCache, open_cache
+from extract.catalogue import find_name
 from extract.errors import InputError
 from extract.folder import (
     new_shard_path,
@@ -180,8 +180,7 @@ class _Compactor:
         kept, successors = {}, []
         for position, (name, entry) in enumerate(zip(index.names, entries, strict=True)):
             current_name = self._catalogue.renamed.get(name, name)
-            video = bisect.bisect_left(names, current_name)
-            if names[video : video + 1] != [current_name]:
+            if (video := find_name(names, current_name)) is None:
                 continue
             record = records[video]
             is_here = record["shard"] == at and record["first_row"] == index.offsets[position]

@@ -99,6 +99,11 @@ def rows_checksum(features: Iterable[np.ndarray], times_seconds: np.ndarray) -> 
     return zlib.crc32(times_seconds.data, checksum)
 
 
+def fingerprint_keys(fingerprints: np.ndarray) -> np.ndarray:
+    """Their first eight bytes as numbers, which NumPy sorts far faster than text."""
+    return fingerprints.astype("S8").view("u8")
+
+
 def all_finite(features: np.ndarray) -> bool:
     """`np.isfinite(features).all()` for float16, which NumPy does one value at a time."""
     return bool((features.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)

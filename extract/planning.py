@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from extract.cache import FeatureCache
+from extract.catalogue import find_name
 from extract.discovery import VideoFile, VideoSet
 from extract.errors import InputError
 from extract.fingerprints import (
@@ -21,6 +22,7 @@ from extract.fingerprints import (
     fingerprint,
     with_fingerprints,
 )
+from extract.layout import fingerprint_keys
 from extract.repair import find_damaged
 from extract.writing import Retirements
 
@@ -250,10 +252,7 @@ class _Planner:
     def _find_donors(self, sources: list[Source]) -> None:
         """Note the cached videos that have the content of any of these files."""
         contents = np.array([source.fingerprint for source in sources if source.fingerprint], "S32")
-        # Eight bytes of each are compared first, which NumPy does far faster than text.
-        wanted, cached = (
-            f.astype("S8").view("u8") for f in (contents, self._records["fingerprint"])
-        )
+        wanted, cached = map(fingerprint_keys, (contents, self._records["fingerprint"]))
         for index in np.flatnonzero(np.isin(cached, wanted)).tolist():
             self._donors[self._fingerprint(index)].append(index)
 
@@ -266,9 +265,7 @@ class _Planner:
         return {name.casefold() for name in self._run_names}
 
     def _find(self, name: str) -> int | None:
-        names = self._cache.names
-        index = bisect.bisect_left(names, name)
-        return index if index < len(names) and names[index] == name else None
+        return find_name(self._cache.names, name)
 
     def _root_of(self, index: int) -> Path:
         return self._roots[self._records["root"][index]]

@@ -7,11 +7,13 @@ names patched here are looked up, so a release that lacks one fails instead of r
 """
 
 import logging
+import math
 import os
 import secrets
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -22,7 +24,10 @@ from typing import Any
 from extract.cores import usable_cores
 from extract.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 LOCAL = "local"
+_NOTICE_SECONDS = 10.0
 _OBJECT_STORE_BYTES = 100 << 20
 """Features never pass through it. By default Ray would take 30% of the memory."""
 _ENVIRONMENT = {
@@ -65,6 +70,7 @@ def ray_session(address: str) -> Iterator[None]:
             return
         for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):  # Read on import.
             stack.enter_context(patch(f"ray._private.ray_constants.{constant}", False))
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _Notices().pass_on))
         options = _confine_local(stack) if address == LOCAL else {}
         # Actors import this very package. As a client's job, they do not also import from the
         # current folder, whose files are the user's data.
@@ -85,6 +91,18 @@ def ray_session(address: str) -> Iterator[None]:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in place.
         yield
+
+
+class _Notices:
+    """Ray prints its troubles to standard output, with pages of logs and once for every call."""
+
+    def __init__(self) -> None:
+        self._logged_at = -math.inf
+
+    def pass_on(self, notice: dict[str, Any], ignore_prefix: bool) -> None:
+        if time.monotonic() - self._logged_at > _NOTICE_SECONDS:
+            self._logged_at = time.monotonic()
+            logger.warning("Ray: %s", notice["lines"][0].strip().partition("\n")[0][:300])
 
 
 def _confine_local(stack: ExitStack) -> dict[str, Any]:

@@ -33,8 +33,9 @@ class Dataset:
         cls, cache: FeatureCache, labels: str | Path | None, options: LabelOptions
     ) -> "Dataset":
         """With the splits that the labels give, which may be none."""
+        fingerprints = cache.shared_fingerprints()
         resolved = resolve_labels(
-            cache.names, labels, roots=cache.roots, fingerprints=cache.fingerprints, options=options
+            cache.names, labels, roots=cache.roots, fingerprints=fingerprints, options=options
         )
         dataset = cls(cache, resolved)
         is_empty = cache.frame_counts[dataset.indices] == 0
@@ -74,6 +75,8 @@ class Dataset:
     @cached_property
     def indices(self) -> np.ndarray:
         """Each labelled video's index in the cache."""
+        if list(self.labels.videos) == self.cache.names:
+            return np.arange(len(self.cache.names), dtype=np.int64)
         index_of = {name: index for index, name in enumerate(self.cache.names)}
         return np.array([index_of[name] for name in self.labels.videos], np.int64)
 

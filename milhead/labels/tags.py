@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ MAX_TAG_LENGTH = 500
 PLACEHOLDERS = frozenset({"-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "null"})
 SPREADSHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#ERROR!"})
 _PRINTED_LIST = re.compile(r"""\[\s*(?:(?:'[^']*'|"[^"]*")\s*(?:,\s*)?)*+\]""")
+_SEPARATOR = re.compile(r"[;\r\n]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]")
 
 
@@ -35,8 +37,9 @@ def split_tags(cell: str) -> tuple[str, ...]:
     if _PRINTED_LIST.fullmatch(cell):
         parts = [text[1:-1] for text in re.findall(r"""'[^']*'|"[^"]*\"""", cell)]
     else:
-        parts = re.split(r"[;\r\n]", cell)
-    return tuple(tag for part in parts if (tag := part.strip()))
+        parts = _SEPARATOR.split(cell)
+    # A million cells name the same few tags, which are then in memory once.
+    return tuple([sys.intern(tag) for part in parts if (tag := part.strip())])
 
 
 def is_placeholder(tags: tuple[str, ...]) -> bool:

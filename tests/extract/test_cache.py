@@ -252,3 +252,9 @@ def test_what_is_no_cache_is_called_so(tmp_path):
     (tmp_path / "notes.h5").write_text("text")
     with pytest.raises(InputError, match=r"notes\.h5 is damaged or not a feature shard"):
         open_cache(tmp_path)
+
+
+def test_copies_alone_have_shared_fingerprints(tmp_path):
+    write_shard(tmp_path, {"a": np.ones((1, 2)), "c": np.ones((1, 2))}, fingerprint="1" * 32)
+    write_shard(tmp_path, {"b": np.ones((1, 2))}, fingerprint="2" * 32)
+    assert open_cache(tmp_path).shared_fingerprints() == ["1" * 32, "", "1" * 32]

@@ -144,6 +144,7 @@ def test_a_cluster_on_loopback_that_loses_a_worker_stores_every_video_once(start
     status, output, errors = run.finish()
 
     assert (status, "30 new" in output, "1 failed" in output) == (1, True, True)
+    assert (len(output.splitlines()), "Warning: Ray: " in errors) == (3, True)
     assert "Failed (1):\n  10 broken.mp4: " in errors
     assert contents(run.out) == undisturbed
     assert stored_names(run.out) == Counter(undisturbed.keys())
