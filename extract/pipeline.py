@@ -81,7 +81,7 @@ def stream_features(
     device: str | None = None,
     workers: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
-) -> Iterator[VideoFeatures | VideoFailure]:
+) -> Generator[VideoFeatures | VideoFailure, None, None]:
     """Each file's features or its failure, in order of completion. Nothing is stored.
 
     Raises InputError if the features would not be compatible with `expected`.

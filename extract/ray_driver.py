@@ -102,8 +102,9 @@ def _actors(assignment: Assignment, most: int, proof: Path) -> Iterator[list[Any
         workers=assignment.workers or max(layout.cores, 1),
     )
     actor_count = min(layout.actor_count, most)
-    each = f"{'one GPU and ' if layout.gpus else ''}{layout.cores} cores"
-    logger.info("Ray actors: %d, each with %s.", actor_count, each)
+    logger.info(
+        "Ray actors: %d (GPUs each: %d, cores: %d).", actor_count, layout.gpus, layout.cores
+    )
     actor_class = ray.remote(Extractor).options(
         num_cpus=layout.cores,
         num_gpus=layout.gpus,

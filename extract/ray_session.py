@@ -100,9 +100,11 @@ class _Notices:
         self._logged_at = -math.inf
 
     def pass_on(self, notice: dict[str, Any], ignore_prefix: bool) -> None:
-        if time.monotonic() - self._logged_at > _NOTICE_SECONDS:
+        summary = notice["lines"][0].strip().partition("\n")[0]
+        is_our_doing = "killed by `ray.kill`" in summary
+        if not is_our_doing and time.monotonic() - self._logged_at > _NOTICE_SECONDS:
             self._logged_at = time.monotonic()
-            logger.warning("Ray: %s", notice["lines"][0].strip().partition("\n")[0][:300])
+            logger.warning("Ray: %s", summary[:300])
 
 
 def _confine_local(stack: ExitStack) -> dict[str, Any]:

@@ -61,8 +61,7 @@ class Extractor:
         self._inbox: SimpleQueue[tuple[int, Task]] = SimpleQueue()
         self._events: Queue[Event | Exception] = Queue(2 * READ_AHEAD_CHUNKS * self._decoder_count)
         self._numbers = count()
-        self._outcomes: dict[str, Future[Outcome]] = {}
-        self._stored_earlier: dict[str, Stored] = {}
+        self._outcomes: dict[str, Outcome | Future[Outcome]] = {}
         self._recorder: Recorder | None = None
         self._accepted_count = 0  # Each counter has one writing thread.
         self._decoded_count = 0
@@ -72,14 +71,14 @@ class Extractor:
         threading.Thread(target=self._run, name="pipeline", daemon=True).start()
 
     async def extract(self, tasks: Sequence[Task]) -> list[Outcome]:
-        """Store these videos."""
+        """Store these videos, but for any that an earlier try of this call has seen to."""
         await self._unless_ended(self._started)
-        earlier = [self._stored_earlier.get(task.source.name) for task in tasks]
-        tasks = [task for task, stored in zip(tasks, earlier, strict=True) if stored is None]
-        self._accepted_count += len(tasks)
-        futures = await asyncio.to_thread(self._accept, tasks)
-        outcomes = [await self._unless_ended(future) for future in futures]
-        return outcomes + [stored for stored in earlier if stored]
+        new = [task for task in tasks if task.source.name not in self._outcomes]
+        self._outcomes.update({task.source.name: Future() for task in new})
+        self._accepted_count += len(new)
+        await asyncio.to_thread(self._accept, new)
+        outcomes = [self._outcomes[task.source.name] for task in tasks]
+        return [await self._unless_ended(o) if isinstance(o, Future) else o for o in outcomes]
 
     async def wait_for_room(self, fair_share: int) -> None:
         """Return once the actor could use more videos, but never to hold more than its share."""
@@ -105,12 +104,9 @@ class Extractor:
             self._ended.result()
         return future.result()
 
-    def _accept(self, tasks: Sequence[Task]) -> list[Future[Outcome]]:
-        futures = []
+    def _accept(self, tasks: Sequence[Task]) -> None:
         for task in fingerprinted(tasks):
-            futures.append(self._outcomes.setdefault(task.source.name, Future()))
             self._inbox.put((next(self._numbers), task))
-        return futures
 
     def _run(self) -> None:
         try:
@@ -173,7 +169,7 @@ class Extractor:
                 stored = Stored(
                     name, frame_count, entry["duration_seconds"], entry["damage"] or None
                 )
-                self._stored_earlier[name] = stored
+                self._outcomes[name] = stored
         return paths if own else []
 
     def _decode(self, pool: DecoderPool, jobs: Jobs) -> None:
@@ -208,4 +204,6 @@ class Extractor:
 
     def _settle(self, outcome: Outcome) -> None:
         name = outcome.file.name if isinstance(outcome, VideoFailure) else outcome.name
-        self._outcomes.pop(name).set_result(outcome)
+        future, self._outcomes[name] = self._outcomes[name], outcome  # A future is far larger.
+        assert isinstance(future, Future)
+        future.set_result(outcome)

@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from extract.cache import open_cache
+from extract.cache import FeatureCache, open_cache
 from extract.errors import InputError
 from extract.extraction import extract_features
+from extract.fingerprints import file_state
 from extract.folder import new_working_path
 from extract.jobs import Failed, Finished, Frames
 from extract.settings import ExtractOptions, Sampling
@@ -328,3 +329,21 @@ def test_after_any_changes_each_file_has_the_features_of_its_content(place, capl
             assert features_of.setdefault(path.read_bytes(), found) == found
     assert len({features for features, _, _ in features_of.values()}) == len(features_of)
     assert not caplog.text
+
+
+def test_a_part_of_a_job_array_looks_at_its_own_files_and_features_alone(place, monkeypatch):
+    for number in range(20):
+        write(place.videos / f"c/{number}.mp4", b"%d" % number)
+    place.run()
+    looked_at, checked, verify = [], [], FeatureCache.verify
+    monkeypatch.setattr(
+        "extract.planning.file_state", lambda path: looked_at.append(path) or file_state(path)
+    )
+    monkeypatch.setattr(
+        FeatureCache, "verify", lambda self, videos: checked.extend(videos) or verify(self, videos)
+    )
+    monkeypatch.setattr("extract.repair.CHECKED_BYTES", 4 * 3 * 1024 * 2)  # Four videos.
+    for number in range(1, 5):
+        assert place.run(shard=(number, 4)) == 0
+    assert sorted(looked_at) == sorted(place.videos.glob("*/*"))
+    assert len(checked) == 4

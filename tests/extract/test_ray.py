@@ -156,7 +156,8 @@ def test_ctrl_c_keeps_finished_videos_and_leaves_no_process(start, undisturbed):
     run.wait_until(lambda: max(run.batches().values(), default=0) >= 30)
     assert not list(run.out.glob("*.h5"))
     os.killpg(run.process.pid, signal.SIGINT)
-    assert run.finish()[0] == 130
+    status, _, errors = run.finish()
+    assert (status, "Warning: Ray" in errors) == (130, False)
     saved = contents(run.out)
     assert 0 < len(saved) < len(undisturbed)
     assert saved.items() <= undisturbed.items()
@@ -188,6 +189,12 @@ def test_an_actors_batches_and_shards_span_its_calls(actor, tmp_path):
     assert [[each.frame_count for each in call] for call in outcomes] == [[21], [24], [27]]
     assert network.batch_sizes == [16, 16, 16, 16, 8]
     assert len(list(tmp_path.glob("*.h5"))) == 1
+
+
+def test_a_call_that_arrives_twice_is_done_once(actor, tmp_path, monkeypatch):
+    monkeypatch.setattr("extract.pipeline.BATCH_WAIT_SECONDS", 0.01)
+    [first, again], network = actor(slice(0, 1), slice(0, 1))
+    assert (first, sum(network.batch_sizes), stored_names(tmp_path)) == (again, 21, {"00.mp4": 1})
 
 
 def test_a_restarted_actor_does_not_redo_what_it_had_stored(actor, tmp_path, monkeypatch):
