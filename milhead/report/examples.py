@@ -26,7 +26,6 @@ class Example:
     video: int
     peak_seconds: float
     """When the tag's relevance is highest."""
-    duration_seconds: float
     shown: Json
 
 
@@ -98,7 +97,7 @@ def _describe(model: Model, evaluation: Evaluation, tag: int, kind: str, video: 
     if evaluation.truth:
         segments = evaluation.truth.segments[tag]
         shown["truth"] = segments[segments[:, 0] == video, 1:][:_SPANS].round(2).tolist()
-    return Example(tag, video, peak_seconds, duration_seconds, shown)
+    return Example(tag, video, peak_seconds, shown)
 
 
 def outline(values: np.ndarray, most: int) -> np.ndarray:

@@ -25,8 +25,6 @@ STRIP_FRAMES = 8
 _TILE_PIXELS = 80
 _BEST_PIXELS = 160
 _WEBP_QUALITY = 55
-_MOST_GRID_FRAMES = 64
-_AT_START_SECONDS = 0.002
 
 
 @dataclass
@@ -75,7 +73,8 @@ def take_pictures(
             if isinstance(event, Failed):
                 if request.is_strip:
                     gallery.faults[example.video] = "cannot be decoded"
-            elif parts and (picture := _picture(request, parts, event.duration_seconds)):
+            elif parts:
+                picture = _picture(request, parts, event.duration_seconds)
                 key = f"{example.video}" if request.is_strip else f"{example.video}-{example.tag}"
                 budget_bytes -= len(to_json({key: picture}))
                 if budget_bytes < 0:
@@ -98,21 +97,8 @@ def _requests(
         if is_new:
             spans = Sampling(frame_count=STRIP_FRAMES)
             yield _Request(DecodeJob(path, spans, _scaled(geometry, _TILE_PIXELS)), example, True)
-        if job := _best_frame_job(path, example, _scaled(geometry, _BEST_PIXELS)):
-            yield _Request(job, example, False)
-
-
-def _best_frame_job(path: Path, example: Example, geometry: Geometry) -> DecodeJob | None:
-    """The decoder takes samplings, not times. The sparsest grid through a time has it as its step.
-
-    There is no job for a time so early that this grid would decode much of the video.
-    """
-    peak_seconds, duration_seconds = example.peak_seconds, example.duration_seconds
-    if peak_seconds < _AT_START_SECONDS:
-        return DecodeJob(path, Sampling(1 / (duration_seconds + 1)), geometry)
-    if duration_seconds > _MOST_GRID_FRAMES * peak_seconds:
-        return None
-    return DecodeJob(path, Sampling(1 / peak_seconds), geometry, after_seconds=0)
+        large, peak = _scaled(geometry, _BEST_PIXELS), (example.peak_seconds,)
+        yield _Request(DecodeJob(path, Sampling(), large, times_seconds=peak), example, False)
 
 
 def _scaled(geometry: Geometry, size_pixels: int) -> Geometry:
@@ -121,11 +107,10 @@ def _scaled(geometry: Geometry, size_pixels: int) -> Geometry:
     return replace(geometry, size_pixels=size_pixels, short_side_pixels=scaled_side)
 
 
-def _picture(request: _Request, parts: list[Frames], duration_seconds: float) -> Json | None:
-    times = np.concatenate([part.times_seconds for part in parts])
+def _picture(request: _Request, parts: list[Frames], duration_seconds: float) -> Json:
     if not request.is_strip:
-        is_right = abs(times[0] - request.example.peak_seconds) < _AT_START_SECONDS
-        return {"image": _webp(parts[0].pixels[0])} if is_right else None
+        return {"image": _webp(parts[0].pixels[0])}
+    times = np.concatenate([part.times_seconds for part in parts])
     # A short or damaged video gives fewer frames, and each must still stand under its own time.
     slots = np.arange(STRIP_FRAMES)
     if len(times) < STRIP_FRAMES:
