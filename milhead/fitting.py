@@ -88,7 +88,7 @@ class Loop:
         sees_video: np.ndarray,
         options: TrainOptions,
     ) -> None:
-        is_used, dim = sees_video.any(1), data.cache.feature_dim
+        is_used, dim = sees_video.max(1), data.cache.feature_dim
         self.schedule = Schedule.plan(int(is_used.sum()), options.epochs)
         shares = [
             torch.as_tensor(data.targets[seen].mean(0, np.float32), device=data.device)

@@ -49,7 +49,7 @@ class Stopper:
     def __init__(self, schedule: Schedule, validation_targets: np.ndarray) -> None:
         self._schedule = schedule
         # mAP on few positives is noisy, and following the noise would stop at random.
-        self._tolerance = 0.1 / math.sqrt(max(1, np.count_nonzero(validation_targets)))
+        self._tolerance = 0.1 / math.sqrt(max(1, int(validation_targets.sum())))
         self._best_eligible = -math.inf
         self._last_gain = -math.inf, 0  # mAP and step.
 

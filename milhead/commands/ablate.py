@@ -16,7 +16,10 @@ def _listed(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> li
 
 
 def _numbers(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[float]:
-    return [click.FLOAT.convert(item, option, ctx) for item in _listed(ctx, option, texts)]
+    try:
+        return [float(item) for item in _listed(ctx, option, texts)]
+    except ValueError as error:
+        raise click.BadParameter(f"{error}. Give numbers, such as 0.1,0.3,3") from error
 
 
 @click.command("ablate")
