@@ -105,6 +105,8 @@ class Learner:
         device, architecture = processes.device, checkpoint.backbone.architecture
         dtype = torch.float32 if options.precision == "fp32" else _training_float(device)
         self.size_pixels = checkpoint.preprocessing.geometry.size_pixels
+        if architecture and not architecture.hidden:
+            self.size_pixels = max(32, round(self.size_pixels * recipe.resnet_size_share))
 
         def count_blocks(block_count: int) -> int:
             return recipe.unfrozen_blocks(block_count, options)

@@ -22,6 +22,9 @@ class Recipe:
     batch_frames: int
     unfrozen_share: float
     """Of the backbone's blocks."""
+    resnet_size_share: float
+    """A ResNet takes any size. Crops this much smaller show things about as large as the whole
+    picture will, and cost less."""
     dropout: float
     kept_share: float
     """How far the result lies along the way from the starting weights to the trained ones."""
@@ -54,8 +57,12 @@ class Recipe:
         return replace(geometry, size_pixels=size, short_side_pixels=short_side and size)
 
 
-BEST = Recipe(False, 2.5, 80, unfrozen_share=0.5, dropout=0.3, kept_share=0.7)
-PAPER = Recipe(True, 1.0, 60, unfrozen_share=1.0, dropout=0.0, kept_share=1.0)
+BEST = Recipe(
+    False, 2.5, 80, unfrozen_share=0.5, resnet_size_share=5 / 7, dropout=0.3, kept_share=0.7
+)
+PAPER = Recipe(
+    True, 1.0, 60, unfrozen_share=1.0, resnet_size_share=1.0, dropout=0.0, kept_share=1.0
+)
 
 
 def default_epochs(frames_per_epoch: int) -> int:

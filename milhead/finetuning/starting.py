@@ -243,7 +243,10 @@ def _as_known(
 ) -> tuple[KnownVideos, dict[int, Path]]:
     """All that the model knows, also of videos that are absent, under the present names."""
     known = load_known_videos(model)
-    found = {at: file for at, file in zip(positions.tolist(), files, strict=True) if at >= 0}
+    found: dict[int, VideoFile] = {}
+    for at, file in zip(positions.tolist(), files, strict=True):
+        if at >= 0 and (at not in found or file.name == known.labels.videos[at]):  # Not a copy.
+            found[at] = file
     names = [found[at].name if at in found else name for at, name in enumerate(known.labels.videos)]
     paths = {at: found[at].path for at in sorted(found) if known.labels.splits[at] != "test"}
     return replace(known, labels=replace(known.labels, videos=tuple(names))), paths
