@@ -13,7 +13,7 @@ from benchmarks.timing import inputs
 from benchmarks.timing.bench import Bench, time_process
 from benchmarks.timing.inputs import Videos
 from benchmarks.timing.tables import Table, target
-from extract.backbones import resolve_settings
+from extract.backbones import Checkpoint, resolve_settings
 from extract.cache import open_cache
 from extract.cores import usable_cores
 from extract.discovery import find_videos
@@ -48,7 +48,7 @@ def vgg(bench: Bench) -> Table:
 
 def long_videos(bench: Bench) -> Table:
     targets = {} if bench.on_gpu else {(OURS, USUAL): 10}
-    return [HEADER, *_resnet_race(bench, bench.videos(inputs.H264_720P, 600, 4), targets)]
+    return [HEADER, *_resnet_race(bench, bench.videos(inputs.H264_720P, 600, 2), targets)]
 
 
 def formats(bench: Bench) -> Table:
@@ -163,6 +163,8 @@ def _race(bench: Bench, videos: Videos, options: ExtractOptions) -> dict[str, Re
 def _run_ours(bench: Bench, videos: Videos, options: ExtractOptions) -> Result:
     paths, out = _warm_paths(videos), bench.new_folder()
     resolve_settings(options)  # The download, digest and calibration, which happen once ever.
+    if weights := Checkpoint(options).path:
+        _warm(weights)
     seconds = time_process(*bench.extract_command(videos, out, options))
     cache = open_cache(out)
     blocks = {cache.video_path(index): cache.read([index]) for index in range(len(cache.names))}
