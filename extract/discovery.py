@@ -58,7 +58,12 @@ def find_videos(sources: Sequence[Path]) -> VideoSet:
     for source in sources:
         try:
             for path in _expand(_absolute(source)):
-                (folders if os.path.isdir(path) else files).append(path)  # noqa: PTH112
+                # A listed video is not looked at: each task of a job array reads the whole list.
+                is_listed = (
+                    _suffix(str(source)) in LIST_SUFFIXES and _suffix(path) in VIDEO_SUFFIXES
+                )
+                is_folder = not is_listed and os.path.isdir(path)  # noqa: PTH112
+                (folders if is_folder else files).append(path)
         except OSError as error:
             raise InputError(f"{_printable(source)}: {error.strerror}. Check the path.") from error
     found = [path for folder in folders for path in _search(folder)]
@@ -107,6 +112,9 @@ def _read_list(path: Path) -> list[str]:
     paths = []
     for line in filter(None, map(str.strip, text.split("\n"))):
         places = [_absolute(folder, line), _absolute(line)]
+        if places[0] == places[1] and not line.startswith("#"):
+            paths.append(places[0])
+            continue
         existing = next(filter(os.path.lexists, places), None)
         if existing or not line.startswith("#"):
             paths.append(existing or places[0])

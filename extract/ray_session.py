@@ -41,7 +41,7 @@ _ENVIRONMENT = {
 def check_ray_options(address: str, device: str | None) -> None:
     """Refuse what cannot work, before any time is spent."""
     if find_spec("ray") is None:
-        raise InputError("--ray needs Ray. Install it with: pip install 'milhead[ray]'")
+        raise InputError("--ray needs Ray. In milhead's folder, run: pip install '.[ray]'")
     host, _, port = address.rpartition(":")
     if address not in (LOCAL, "auto") and not (host and "/" not in host and port.isdecimal()):
         raise InputError(

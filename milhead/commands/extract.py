@@ -87,7 +87,7 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
     "--ray",
     metavar="ADDRESS|local",
     help="Let Ray do the work, with one actor a GPU: on this machine, or on the cluster at "
-    "HOST:PORT or auto. Needs milhead[ray].",
+    "HOST:PORT or auto. Needs the ray extra.",
 )
 @device_option
 @workers_option

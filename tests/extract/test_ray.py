@@ -109,7 +109,7 @@ def start(videos, tmp_path):
     if sys.platform != "linux":
         pytest.skip("uses signals and other processes' sockets")
     if find_spec("ray") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs milhead[ray]")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the ray extra")
     runs = []
     yield lambda save_seconds: runs.append(Run(videos, tmp_path, save_seconds)) or runs[-1]
     for run in runs:
