@@ -28,7 +28,12 @@ def mean_defined(values: np.ndarray) -> float | None:
 
 
 def top1_accuracy(targets: np.ndarray, scores: np.ndarray) -> float | None:
-    """The share of tagged videos whose best-scored tag is one of theirs. Both [videos, tags]."""
+    """The share of tagged videos whose best-scored tag is one of theirs. Both [videos, tags].
+
+    None for a single tag, which cannot but be the best.
+    """
+    if targets.shape[1] < 2:
+        return None
     is_right = targets[np.arange(len(targets)), scores.argmax(1)]
     return mean_defined(np.where(targets.any(1), is_right, np.nan))
 

@@ -29,7 +29,8 @@ def separate(positives: list[np.ndarray], negatives: list[np.ndarray]) -> Thresh
     """For each tag, the threshold with the best F1 on its positive and negative logits.
 
     Scores are blurred a little first. Among thresholds that are equally good on a few videos,
-    this picks the one with the widest margin.
+    this picks the one with the widest margin. With no positive at all, or no negative, there is
+    nothing to separate, and the threshold is a score of 0.5.
     """
     hits, false_alarms = _counts_above(positives), _counts_above(negatives)
     positive_counts = np.array([len(logits) for logits in positives])
@@ -37,11 +38,13 @@ def separate(positives: list[np.ndarray], negatives: list[np.ndarray]) -> Thresh
 
     def best(hits: np.ndarray, false_alarms: np.ndarray, count: np.ndarray) -> np.ndarray:
         f1 = 2 * hits / np.maximum(hits + false_alarms + count[..., None], 1e-12)
-        # Without negatives every low threshold is perfect: take the highest that loses nothing.
+        # In a wide gap many thresholds are perfect: take the highest that loses nothing.
         is_best = f1 >= f1.max(-1, keepdims=True) - 1e-4
         return _LOGITS[len(_LOGITS) - 1 - is_best[..., ::-1].argmax(-1)]
 
     shared = best(hits.sum(0), false_alarms.sum(0), np.array(positive_counts.sum()))
+    if not (positive_counts.any() and any(map(len, negatives))):
+        shared = np.zeros(())
     own = best(hits, false_alarms, positive_counts)
     return Thresholds(np.where(is_shared, shared, own), is_shared)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from extract.cache import FeatureCache
 from extract.devices import fastest_float
+from extract.errors import InputError
 from extract.threads import keep_freed_memory
 from milhead.bags import Bags
 from milhead.blocks import BlockReader, feature_bytes, sample_frames
@@ -52,6 +53,12 @@ class TrainingData:
 
         budget_bytes = feature_budget_bytes(device)
         sample = sample_frames(cache, indices, budget_bytes // 4).to(device)
+        if len(sample) > 1 and torch.equal(sample[1:], sample[:-1]):
+            raise InputError(
+                f"{cache.path}: the training videos' frames all have the same features, so there "
+                "is nothing to learn from. Check the videos or, for features of your own, that "
+                "their values differ as float16, which takes anything under 3e-8 for zero"
+            )
         self.normaliser = Normaliser.fit(sample)
         self.variances = self.normaliser(sample[:: 1 + len(sample) // 2000]).square().mean(0)
 

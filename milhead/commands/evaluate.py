@@ -67,17 +67,20 @@ def command(
 
 
 def print_evaluation(result: "Evaluation") -> None:
+    from milhead.labels.wording import counted
+
+    video_count = len(result.labels.videos)
     columns = ["ap", "precision", "recall"] + ["frame_ap"] * bool(result.truth)
     rows = [
         [each.tag, f"{each.positives:,}"]
         + [fraction(getattr(each, column)) for column in columns]
-        + [_note(each, result.split)]
+        + [_note(each, result.split, video_count)]
         for each in result.per_tag
     ]
     header = ["tag", "positives", *(name.replace("_", " ").replace("ap", "AP") for name in columns)]
     print_table([*header, ""], rows, f"<>{'>' * len(columns)}<")
     click.echo(
-        f"\n{len(result.labels.videos):,} {result.split} videos: "
+        f"\n{counted(video_count, f'{result.split} video')}: "
         f"mAP {fraction(result.map)}, top-1 {fraction(result.top1)}"
     )
     if result.segment_map:
@@ -85,7 +88,10 @@ def print_evaluation(result: "Evaluation") -> None:
         click.echo(f"Frame mAP {fraction(result.frame_map)}\nSegment mAP at IoU {by_iou}")
 
 
-def _note(result: "TagResult", split: str) -> str:
+def _note(result: "TagResult", split: str, video_count: int) -> str:
     notes = [f"no positive {split} video"] * (not result.positives)
+    notes += [f"no negative {split} video, so any model has AP 1"] * (
+        result.positives == video_count
+    )
     notes += ["too rare for a threshold of its own"] * (not result.has_own_threshold)
     return "; ".join(notes)

@@ -89,13 +89,21 @@ def command(
 
 
 def print_model(model: "Model") -> None:
+    from milhead.labels.wording import counted
+
     training = model.training
     chosen = training.chosen
-    refit = ", then trained on those videos too" if training.refit else ""
+    validation = "No validation videos"
+    if count := training.split_sizes.get("val"):
+        refit = ", then trained on those too" if training.refit else ""
+        validation = (
+            f"Validation mAP {fraction(chosen.val_map)} on {counted(count, 'video')}{refit}"
+        )
     click.echo(
         f"{printable(str(model.folder))}: {model.head.variant.describe()}, "
-        f"{len(model.tags):,} tags, {chosen.step:,} steps ({chosen.epoch:.0f} epochs). "
-        f"Validation mAP {fraction(chosen.val_map)}{refit}."
+        f"{counted(len(model.tags), 'tag')}, {counted(chosen.step, 'step')} "
+        f"({counted(round(chosen.epoch), 'epoch')}). {validation}."
     )
     if rare_count := int((~model.has_own_threshold).sum()):
-        click.echo(f"Too rare in validation for a threshold of their own: {rare_count:,} tags.")
+        rare = counted(rare_count, "tag")
+        click.echo(f"Too rare in validation for a threshold of their own: {rare}.")

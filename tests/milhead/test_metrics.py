@@ -31,6 +31,7 @@ def test_a_tag_without_positives_is_left_out_of_the_mean():
 def test_top1_counts_any_true_tag_and_leaves_out_untagged_videos():
     targets = np.array([[1, 1], [1, 0], [0, 0]], bool)
     assert top1_accuracy(targets, np.array([[0, 1], [0, 1], [0, 1]])) == 0.5
+    assert top1_accuracy(targets[:, :1], np.zeros((3, 1))) is None
 
 
 def activitynet_ap(truth, found, needed):

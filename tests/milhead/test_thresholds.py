@@ -34,3 +34,9 @@ def test_logits_and_probabilities_convert_without_overflow():
     logits = np.array([-700.0, -3, 0, 15])
     np.testing.assert_allclose(logit_of(np.log(sigmoid(logits))), logits, atol=1e-6)
     assert np.isfinite(logit_of(np.zeros(1, np.float32))).all()
+
+
+@pytest.mark.parametrize("has_tag", [False, True])
+def test_videos_of_one_kind_leave_the_threshold_at_a_half(has_tag):
+    found = choose_thresholds(np.full((2, 1), 9.0 if has_tag else -9.0), np.full((2, 1), has_tag))
+    assert sigmoid(found.logits).tolist() == [0.5]

@@ -7,9 +7,10 @@ import torch
 from extract.errors import InputError
 from milhead.evaluation import evaluate
 from milhead.model_files import load_known_videos
-from milhead.options import ReadOptions, TrainOptions, Variant
+from milhead.options import LabelOptions, ReadOptions, TrainOptions, Variant
+from milhead.tagging import tag_cache
 from milhead.training import train_head
-from tests.milhead.planted import TAGS, make_videos, train, write_segments
+from tests.milhead.planted import TAGS, make_videos, plant, train, write_segments
 
 BRIEF = TrainOptions(epochs=3)
 
@@ -130,6 +131,26 @@ def test_labels_that_cannot_be_learned_are_refused(tmp_path, planted_videos):
     with pytest.raises(InputError, match="nothing to tell apart"):
         train(tmp_path, alike)
     assert not (tmp_path / "model").exists()
+
+
+def test_a_tag_that_no_val_video_has_is_still_given(tmp_path):
+    videos = {
+        f"{at:02}.mp4": plant(8, {"cat": (0, 3)} if at < 3 else {}, at, "val" * (at > 9))
+        for at in range(12)
+    }
+    model = train(tmp_path, videos, label_options=LabelOptions("negative"))
+    is_tagged = [bool(each.tags) for each in tag_cache(model=model)]
+    assert all(is_tagged[:3]) and not any(is_tagged[10:])
+
+
+@pytest.mark.parametrize("value", [0, 7])
+def test_constant_features_are_refused(tmp_path, planted_videos, value):
+    alike = {
+        name: replace(video, features=np.full((3, 4), value))
+        for name, video in planted_videos.items()
+    }
+    with pytest.raises(InputError, match="all have the same features"):
+        train(tmp_path, alike)
 
 
 @pytest.mark.gpu
