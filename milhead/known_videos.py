@@ -34,7 +34,7 @@ class Collection:
 
     @classmethod
     def of_cache(cls, cache: FeatureCache, model: Model) -> "Collection":
-        is_own = cache.path.resolve() == model.training.cache_path.resolve()
+        is_own = _is_own_cache(cache, model)
         # Other software's features have nothing but names, and they suit only such a model.
         return cls(cache.names, cache.fingerprints, cache.roots, is_own or cache.settings is None)
 
@@ -49,21 +49,49 @@ class Collection:
         names = [file.name for file in videos.files]
         return cls(names, [identify(file.path) for file in videos.files], [videos.root], False)
 
+    def resolve(self, path: str | Path | None, options: LabelOptions) -> Labels:
+        return resolve_labels(
+            self.names, path, roots=self.roots, fingerprints=self.fingerprints, options=options
+        )
+
     def recognise(self, known: KnownVideos) -> np.ndarray:
-        """Each video's position in the model's labels, or -1."""
+        """Each video's position in the model's labels, or -1.
+
+        Content decides. A file with a known name and new content is that video, edited, where the
+        old content is gone and names identify or mostly prove right.
+        """
         by_name = {name: at for at, name in enumerate(known.labels.videos)}
         by_content = {content: at for at, content in enumerate(known.fingerprints) if content}
-        positions = []
-        for name, content in zip(self.names, self.fingerprints, strict=True):
-            at = by_name.get(name, -1)
-            is_same = at >= 0 and (self.names_identify or known.fingerprints[at] == content != "")
-            positions.append(at if is_same else by_content.get(content, -1))
-        return np.array(positions, np.int64)
+        named = np.array([by_name.get(name, -1) for name in self.names], np.int64)
+        positions = np.array([by_content.get(each, -1) for each in self.fingerprints], np.int64)
+        is_unchanged = np.array(
+            [
+                at >= 0 and known.fingerprints[at] == content != ""
+                for at, content in zip(named.tolist(), self.fingerprints, strict=True)
+            ],
+            bool,
+        )
+        positions[is_unchanged] = named[is_unchanged]
+        if self.names_identify or 2 * is_unchanged.sum() > (named >= 0).sum():
+            is_edited = (positions < 0) & ~np.isin(named, positions)
+            positions[is_edited] = named[is_edited]
+        return positions
 
     def stored_labels(self, model: Model, known: KnownVideos, positions: np.ndarray) -> Labels:
         """The model's labels and split, for the videos that it knows, under their present names."""
         found = np.flatnonzero(positions >= 0)
         absent = np.setdiff1d(np.arange(len(known.labels.videos)), positions)
+        changed = [
+            self.names[at]
+            for at in found.tolist()
+            if "" != self.fingerprints[at] != known.fingerprints[positions[at]] != ""
+        ]
+        if changed:
+            logger.warning(
+                "Changed since %s was trained, but given the labels and split of then: %s",
+                model.folder,
+                first_few(changed),
+            )
         return replace(
             known.labels.select(positions[found]),
             source=f"{model.folder}, which has them from {known.labels.source}",
@@ -85,14 +113,10 @@ def held_out_labels(
     positions = videos.recognise(known)
     if path is None and (positions >= 0).any():
         labels = videos.stored_labels(model, known, positions)
+        if labels.unlabelled and 2 * labels.splits.count(split) <= known.labels.splits.count(split):
+            labels = _labels_beside(videos, model, options) or labels
     else:
-        labels = resolve_labels(
-            videos.names,
-            path,
-            roots=videos.roots,
-            fingerprints=videos.fingerprints,
-            options=options,
-        )
+        labels = videos.resolve(path, options)
     logger.info("%s", labels.describe())
 
     used = ["train", "val"] if split == "test" or model.training.refit else ["train"]
@@ -116,26 +140,55 @@ def held_out_labels(
         )
     if not any(labels.splits) and is_used.any():
         logger.info("Left out: %s used in training", counted(int(is_used.sum()), "video"))
-    return _with_tags(labels.select(np.flatnonzero(is_chosen)), model.tags)
+    labels = labels.select(np.flatnonzero(is_chosen))
+    new_names = {videos.names[at] for at in np.flatnonzero(positions < 0).tolist()}
+    if namesakes := sorted(new_names.intersection(labels.videos, known.labels.videos)):
+        logger.warning(
+            "Scored as new, with names that the model knows but other content: %s. If they are "
+            "re-encoded copies of its training videos, the scores flatter it",
+            first_few(namesakes),
+        )
+    return _with_tags(labels, model.tags)
 
 
-def stored_dataset(cache: FeatureCache, folder: Path) -> Dataset | None:
+def stored_dataset(
+    cache: FeatureCache, folder: Path, *, is_its_own: bool = False
+) -> Dataset | None:
     """The cache under the labels and test split of the model in `folder`, if it has its videos.
 
     Validation videos that were drawn automatically go back to training, to be drawn again.
+    `is_its_own` is the user's word that this is the model's cache, wherever it lies now.
     """
     if not is_model(folder):
         return None
     model = load_model(folder)
-    known, is_own = load_known_videos(model), cache.path.resolve() == model.training.cache_path
+    known, is_own = load_known_videos(model), is_its_own or _is_own_cache(cache, model)
     videos = Collection(cache.names, cache.fingerprints, cache.roots, is_own)
-    positions = videos.recognise(known)
+    positions = np.where(cache.frame_counts > 0, videos.recognise(known), -1)
     if 2 * np.count_nonzero(positions >= 0) < len(known.labels.videos):
         return None
     labels = videos.stored_labels(model, known, positions)
     if model.training.validation_is_ours:
         labels = replace(labels, splits=tuple(s.replace("val", "train") for s in labels.splits))
     return Dataset(cache, labels)
+
+
+def _is_own_cache(cache: FeatureCache, model: Model) -> bool:
+    """The place alone does not tell: `features` is often deleted, and filled from other videos."""
+    if cache.path.resolve() != model.training.cache_path.resolve():
+        return False
+    shares_a_root = not set(cache.roots).isdisjoint(model.training.video_roots)
+    return shares_a_root or not any(load_known_videos(model).fingerprints)
+
+
+def _labels_beside(videos: Collection, model: Model, options: LabelOptions) -> Labels | None:
+    """For another set that happens to hold some of the model's videos: its own, if they serve."""
+    try:
+        labels = videos.resolve(None, options)
+    except InputError as error:
+        logger.info("The new videos bring no labels that can be used: %s", error)
+        return None
+    return labels if set(map(tag_key, labels.tags)) & set(map(tag_key, model.tags)) else None
 
 
 def _with_tags(labels: Labels, tags: tuple[str, ...]) -> Labels:

@@ -43,6 +43,8 @@ def complete_splits(labels: Labels, seed: int) -> Labels:
         splits[held] = "val"
         made += ["val"] if len(held) else []
     note = f", with {' and '.join(made)} held out automatically (seed {seed})" if made else ""
+    if f"val held out automatically (seed {seed})" in labels.source:  # A model's, drawn again.
+        note = ""
     shared = {split: split for split in ("train", "val", "test")}  # Not a string a video.
     return replace(
         labels, source=labels.source + note, splits=tuple(shared[split] for split in splits)

@@ -26,6 +26,18 @@ def copies(fingerprints: Sequence[str]) -> Iterator[tuple[int, int]]:
             yield first, video
 
 
+def warn_of_disagreeing_copies(labels: Labels, pairs: Sequence[tuple[int, int]]) -> None:
+    """Each is a negative for the other's tags, which is not what two class folders mean to say."""
+    if differing := [(a, b) for a, b in pairs if (labels.targets[a] != labels.targets[b]).any()]:
+        logger.warning(
+            "%s: %s and %s have the same content but other tags (%s in all). To give a video "
+            "several tags, list it once in a label file, with all of them",
+            labels.source,
+            *(quoted(labels.videos[at]) for at in differing[0]),
+            counted(len(differing), "such pair"),
+        )
+
+
 def without_leaks(labels: Labels, pairs: Sequence[tuple[int, int]]) -> Labels:
     """Labels in which no content lies in two splits. `pairs` are the `copies` among its videos.
 

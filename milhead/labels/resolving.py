@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from extract.errors import InputError
 from milhead.labels.folders import folder_entries
 from milhead.labels.formats import EXAMPLE_CSV, read_listing
-from milhead.labels.groups import copies, joined_groups, without_leaks
+from milhead.labels.groups import copies, joined_groups, warn_of_disagreeing_copies, without_leaks
 from milhead.labels.labelset import Labels
 from milhead.labels.listing import Entry, Listing
 from milhead.labels.matching import match_names, require_a_match
@@ -89,6 +89,7 @@ def resolve_labels(
         missing=missing,
         unlabelled=tuple(compress(video_names, ~is_kept)),
     )
+    warn_of_disagreeing_copies(labels, pairs)
     return without_leaks(labels, pairs)
 
 
