@@ -7,6 +7,7 @@ from pathlib import Path
 from extract.errors import InputError
 from milhead.ablation.results import Ablation
 from milhead.labels import write_table
+from milhead.output_paths import require_writable_folder
 
 _HEADINGS = {
     "map": "mAP",
@@ -71,11 +72,20 @@ def to_latex(ablation: Ablation) -> str:
 
 
 def require_room_for_ablation(folder: Path) -> None:
-    """Only an earlier ablation's files are replaced."""
+    """Fail before the work, not after. Only an earlier ablation's files are replaced."""
     taken = [name for name in _FILES if (folder / name).exists()]
-    if folder.is_file() or (taken and _FILES[0] not in taken):
+    if folder.is_file() or (taken and not _is_earlier_json(folder / _FILES[0])):
         in_the_way = folder / taken[0] if taken else folder
         raise InputError(f"{in_the_way} is in the way of the results. Give another --out")
+    require_writable_folder(folder)
+
+
+def _is_earlier_json(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return not start or b'"map_max_in_test_std"' in start
 
 
 def write_ablation(ablation: Ablation, out: str | Path = "ablation") -> list[Path]:

@@ -109,11 +109,13 @@ def command(
             device=device,
             on_checkpoint=on_checkpoint,
         )
-    if as_json:
-        print_json(ablation.to_json())
-    else:
-        header, *rows = tables.cells(ablation)
-        print_table(header, rows, "<" + ">" * (len(header) - 1))
-        click.echo(f"\n{printable(ablation.describe())}")
-    paths = tables.write_ablation(ablation, out)
+    try:
+        if as_json:
+            print_json(ablation.to_json())
+        else:
+            header, *rows = tables.cells(ablation)
+            print_table(header, rows, "<" + ">" * (len(header) - 1))
+            click.echo(f"\n{printable(ablation.describe())}")
+    finally:  # `| head` ends the printing, and must not cost the files.
+        paths = tables.write_ablation(ablation, out)
     click.echo(printable(f"Wrote {', '.join(path.name for path in paths)} to {out}"), err=True)

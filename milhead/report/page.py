@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -21,7 +20,7 @@ from milhead.report.pictures import Gallery
 from milhead.report.summary import Summary
 
 _SCRIPTS = ("charts.js", "examples.js", "training.js", "tags.js")
-_HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype\s+html|html)[\s>]", re.IGNORECASE)
+_TITLE_END = b" milhead report</title>"
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,8 @@ def render(content: Content, examples: Sequence[Example], gallery: Gallery) -> b
 def require_room(out: Path) -> None:
     """Fail before the work, not after, where a report must not or cannot be written."""
     with writing_to(out):
-        if out.exists() and not _is_html_or_empty(out):
-            raise InputError(f"{out} exists and is not an HTML file. Give --out another name")
+        if out.exists() and not _is_report_or_empty(out):
+            raise InputError(f"{out} exists and is not a report of ours. Give --out another name")
     require_writable_folder(out.resolve().parent)
 
 
@@ -84,12 +83,12 @@ def save(html: bytes, out: Path) -> None:
         write_whole(out.resolve(), html)
 
 
-def _is_html_or_empty(path: Path) -> bool:
+def _is_report_or_empty(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        start = file.read(1024)
-    return not start or bool(_HTML_START.match(start))
+        start = file.read(4096)
+    return not start or _TITLE_END in start
 
 
 def _read(name: str) -> str:

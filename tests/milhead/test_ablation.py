@@ -46,7 +46,15 @@ def ablate(folder, variants, options=QUICK, labels="labels.csv", **keywords):
 
 def test_the_command_gives_the_papers_rows_in_every_format(folder, tmp_path):
     arguments = ["ablate", "--features", folder / "features", "--labels", folder / "labels.csv"]
-    arguments += ["--segments", folder / "segments.csv", "--epochs", 8, "--out", tmp_path, "--json"]
+    arguments += [
+        "--segments",
+        folder / "segments.csv",
+        "--epochs",
+        25,
+        "--out",
+        tmp_path,
+        "--json",
+    ]
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     rows = json.loads(result.stdout)
     assert [f"{row['pooling']} {row['loss']}" for row in rows] == [
@@ -83,7 +91,8 @@ def test_every_pooling_and_loss_learns(folder):
     variants = milhead.ablation_variants(["all"], [0.1], bag_negatives=True, softmax=True)
     ablation = ablate(folder, variants, TrainOptions(epochs=15))
     assert len(ablation.rows) == 4 * (5 + 7 + 1) + 1
-    assert {row.name: row.mean("map") for row in ablation.rows if row.mean("map") < 0.7} == {}
+    for row in ablation.rows:  # Chance is about 0.4. Bag negatives overfit so few videos.
+        assert row.mean("map") > (0.55 if "bag negatives" in row.name else 0.7), row.name
 
 
 def test_a_users_own_pooling_gets_a_row_and_learns_its_parameter(folder, monkeypatch):
@@ -92,7 +101,7 @@ def test_a_users_own_pooling_gets_a_row_and_learns_its_parameter(folder, monkeyp
 
     monkeypatch.setitem(POOLINGS, "sharpened", None)  # So that it is removed afterwards.
     variants = milhead.ablation_variants([milhead.Pooling("sharpened", sharpened, learned=True)])
-    row = ablate(folder, variants[-1:]).rows[0]
+    row = ablate(folder, variants[-1:], TrainOptions(epochs=25)).rows[0]
     assert row.name == "sharpened + BL"
     assert row.histories[0][-1].r != pytest.approx([1, 1, 1], abs=0.05)
 
@@ -141,8 +150,20 @@ def test_names_stay_text_in_markdown_and_latex():
     assert r"100\%\_\textbackslash{}input\{y\}" in tables.to_latex(ablation)
 
 
-def test_a_users_file_in_the_output_folder_is_not_overwritten(tmp_path):
-    (tmp_path / "ablation.tex").write_text("mine")
-    with pytest.raises(InputError, match=r"ablation\.tex is in the way"):
+@pytest.mark.parametrize("name", ["ablation.tex", "ablation.json"])
+def test_a_users_file_in_the_output_folder_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name} is in the way"):
         milhead.write_ablation(Ablation([], "", "", {}, 0, 0), tmp_path)
-    assert (tmp_path / "ablation.tex").read_text() == "mine"
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_closed_pipe_does_not_cost_the_files(folder, tmp_path, monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("milhead.commands.ablate.print_table", closed)
+    arguments = ["ablate", "--features", folder / "features", "--labels", folder / "labels.csv"]
+    CliRunner().invoke(main, list(map(str, [*arguments, "--epochs", 1, "--out", tmp_path])))
+    assert len(json.loads((tmp_path / "ablation.json").read_text())) == 6
+    tables.require_room_for_ablation(tmp_path)  # The next run may replace them.

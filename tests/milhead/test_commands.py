@@ -140,6 +140,16 @@ def test_tag_explains_a_wrong_mix_of_options(line):
     assert "videos" in run(line, 2).stderr
 
 
+def test_what_the_terminal_cannot_encode_is_spelled_out():
+    result = CliRunner(charset="cp1252").invoke(main, ["train-head", "--help"])
+    assert (result.exit_code, r"\u03bb" in result.stdout) == (0, True)
+
+
+def test_an_ap_that_no_model_could_miss_is_marked(here, tmp_path):
+    (tmp_path / "cats.csv").write_text("video,tags\n" + "".join(f"cat/{n},cat\n" for n in range(7)))
+    assert "no negative test video" in run(f"evaluate --labels {tmp_path}/cats.csv").stdout
+
+
 def test_help_needs_no_torch():
     script = """
 import sys

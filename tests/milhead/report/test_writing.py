@@ -207,13 +207,13 @@ def test_the_page_keeps_within_its_limit(planted, tmp_path, monkeypatch, spare_b
     assert read_data(out)["examples"]
 
 
-@pytest.mark.parametrize("name", ["labels.csv", "notes.html"])
-def test_a_file_that_is_not_html_is_never_overwritten(planted, tmp_path, name):
-    (tmp_path / name).write_text("video,tags\n")
-    for out in tmp_path / name, tmp_path:
-        with pytest.raises(InputError, match="is not an HTML file"):
+@pytest.mark.parametrize("text", ["video,tags", "<!doctype html><title>My report</title>"])
+def test_a_file_that_is_not_a_report_is_never_overwritten(planted, tmp_path, text):
+    (tmp_path / "report.html").write_text(text)
+    for out in tmp_path / "report.html", tmp_path:
+        with pytest.raises(InputError, match="is not a report of ours"):
             write_report(planted.model, out)
-    assert (tmp_path / name).read_text() == "video,tags\n"
+    assert (tmp_path / "report.html").read_text() == text
 
 
 def test_a_failed_write_leaves_the_earlier_report(planted, tmp_path, monkeypatch):
@@ -230,7 +230,7 @@ def test_a_failed_write_leaves_the_earlier_report(planted, tmp_path, monkeypatch
 
 def test_the_command_needs_no_option_and_replaces_its_report(planted, tmp_path, monkeypatch):
     shutil.copytree(planted.model.folder, tmp_path / "model")
-    (tmp_path / "report.html").write_text("<!DOCTYPE html><p>earlier")
+    (tmp_path / "report.html").write_bytes(planted.report.read_bytes()[:2000])
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(main, ["report"])
     assert (result.exit_code, result.stdout[:17]) == (0, "Wrote report.html")
