@@ -231,7 +231,7 @@ def test_there_is_one_actor_a_gpu_or_else_few_on_nearly_all_cores(nodes, use_gpu
 @pytest.mark.parametrize(
     ("is_installed", "arguments", "message"),
     [
-        (False, {"ray": "local"}, r"pip install 'milhead\[ray\]'"),
+        (False, {"ray": "local"}, r"pip install '\.\[ray\]'"),
         (True, {"ray": "lcoal"}, "HOST:PORT"),
         (True, {"ray": "local", "device": "cuda:1"}, "Ray assigns the GPUs"),
     ],
