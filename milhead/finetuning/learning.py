@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint as recomputed
 from extract.backbones import Checkpoint
 from extract.devices import fastest_float
 from milhead.bags import Bags
-from milhead.finetuning.augmenting import crop_and_mirror, distort
+from milhead.finetuning.augmenting import crop_and_mirror, zoom_and_mirror
 from milhead.finetuning.backbones import Backbone, LayeredBackbone, TimmBackbone
 from milhead.finetuning.feeding import Bag
 from milhead.finetuning.processes import Processes
@@ -126,7 +126,7 @@ class Learner:
         self._shared = DistributedDataParallel(self.loss) if processes.count > 1 else None
 
     def augment(self, pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        view = crop_and_mirror if self._recipe.is_paper else distort
+        view = crop_and_mirror if self._recipe.is_paper else zoom_and_mirror
         return view(pixels, self.size_pixels, random)
 
     def step(self, bags: Sequence[Bag], video_count: int, progress: float) -> float:

@@ -58,7 +58,7 @@ class Recipe:
 
 
 BEST = Recipe(
-    False, 2.5, 80, unfrozen_share=0.5, resnet_size_share=5 / 7, dropout=0.3, kept_share=0.7
+    False, 2.5, 80, unfrozen_share=0.5, resnet_size_share=5 / 7, dropout=0.3, kept_share=0.6
 )
 PAPER = Recipe(
     True, 1.0, 60, unfrozen_share=1.0, resnet_size_share=1.0, dropout=0.0, kept_share=1.0

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from extract.settings import Geometry
-from milhead.finetuning.augmenting import crop_and_mirror, distort
+from milhead.finetuning.augmenting import crop_and_mirror, zoom_and_mirror
 from milhead.finetuning.feeding import Feeder
 from milhead.finetuning.planning import Plan
 from milhead.finetuning.recipes import BEST, PAPER
@@ -72,7 +72,7 @@ def test_bags_hold_the_frames_at_their_times_however_far_decoding_looks_ahead(
         }
 
 
-@pytest.mark.parametrize("view", [crop_and_mirror, distort])
+@pytest.mark.parametrize("view", [crop_and_mirror, zoom_and_mirror])
 def test_views_are_cropped_at_random_and_mirrored_half_the_time(view):
     ramp = np.broadcast_to(np.arange(64, 192, 2, dtype=np.uint8)[None, :, None], (64, 64, 3))
     random = np.random.default_rng(0)
