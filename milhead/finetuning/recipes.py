@@ -9,7 +9,7 @@ from extract.sampling import FEWEST_SPANS, MOST_SPANS
 from extract.settings import Geometry
 from milhead.options import FinetuneOptions
 
-_FRAMES_IN_A_RUN = 40_000
+_FRAMES_IN_A_RUN = 50_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 20
 _WARM_UP_SHARE = 0.1
 
@@ -58,7 +58,7 @@ class Recipe:
 
 
 BEST = Recipe(
-    False, 2.5, 80, unfrozen_share=0.5, resnet_size_share=5 / 7, dropout=0.3, kept_share=0.6
+    False, 2.5, 80, unfrozen_share=0.5, resnet_size_share=5 / 7, dropout=0.3, kept_share=0.7
 )
 PAPER = Recipe(
     True, 1.0, 60, unfrozen_share=1.0, resnet_size_share=1.0, dropout=0.0, kept_share=1.0
