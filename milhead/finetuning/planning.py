@@ -21,7 +21,7 @@ class Draw:
     video: int
     times_seconds: np.ndarray
     looks_seed: tuple[int, ...]
-    """For its crops, colours and dropout."""
+    """For its crops, mirrors and dropout."""
 
 
 @dataclass(frozen=True)
