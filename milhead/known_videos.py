@@ -78,8 +78,16 @@ class Collection:
         return positions
 
     def stored_labels(self, model: Model, known: KnownVideos, positions: np.ndarray) -> Labels:
-        """The model's labels and split, for the videos that it knows, under their present names."""
-        found = np.flatnonzero(positions >= 0)
+        """The model's labels and split, for the videos that it knows, under their present names.
+
+        A further copy of a video does not count again.
+        """
+        stands_for: dict[int, int] = {}
+        for at in np.flatnonzero(positions >= 0).tolist():
+            position = int(positions[at])
+            if position not in stands_for or self.names[at] == known.labels.videos[position]:
+                stands_for[position] = at
+        found = np.array(sorted(stands_for.values()), np.int64)
         absent = np.setdiff1d(np.arange(len(known.labels.videos)), positions)
         changed = [
             self.names[at]

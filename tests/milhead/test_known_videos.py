@@ -39,6 +39,12 @@ def test_a_training_video_under_a_test_videos_name_is_not_scored(tmp_path):
     assert set(evaluate(model).labels.videos) == TEST.keys() - {test} | {train}
 
 
+def test_a_further_copy_of_a_test_video_is_not_scored_twice(tmp_path):
+    model = trained(tmp_path)
+    write_shard(tmp_path / "features", {"a copy.mp4": TEST[min(TEST)], "z.mp4": TEST[max(TEST)]})
+    assert evaluate(model).labels.videos == tuple(sorted(TEST))
+
+
 def test_an_edited_video_keeps_its_split_in_a_copy_of_the_set(tmp_path, caplog):
     model, train, test = trained(tmp_path), min(TRAIN), min(TEST)
     videos = TRAIN | TEST | {train: TRAIN[train] + 1, test: TEST[test] + 1}
