@@ -48,8 +48,8 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
 )
 @click.option(
     "--weights",
-    metavar="FILE|random",
-    help="A torchvision or timm state dict, in place of the weights from the model hub.",
+    metavar="FILE|MODEL|random",
+    help="A torchvision or timm state dict, or a fine-tuned model, in place of the hub's weights.",
 )
 @click.option(
     "--layer",

@@ -83,7 +83,7 @@ def prepare_start(
     known = KnownVideos(dataset.labels, [collection.fingerprints[at] for at in indices.tolist()])
     paths = {at: files[indices[at]].path for at in dataset.positions("train", "val").tolist()}
     dataset.require_fit_for([variant])
-    if given and positions is not None and _has_usable_head(given, variant):
+    if given and positions is not None and variant.pooling == given.head.variant.pooling:
         known, paths = _as_known(given, files, positions)
         model = replace(
             given,
@@ -176,11 +176,6 @@ def _network(request: Request, given: Model | None) -> tuple[ExtractOptions, Fea
             "Give those through --weights, or start anew with --videos DIR --backbone NAME"
         )
     return options, settings
-
-
-def _has_usable_head(model: Model, variant: Variant) -> bool:
-    can_be_validated = model.validated_head is not None or not model.training.refit
-    return can_be_validated and variant.pooling == model.head.variant.pooling
 
 
 def _dataset(
