@@ -19,10 +19,10 @@ import torchvision
 from PIL import Image
 
 from benchmarks.fidelity import cosines
-from extract.cache import open_cache
 from extract.extraction import extract_features
+from extract.networks.weights import hub_file, read_tensors
 from extract.settings import ExtractOptions, Layer, Precision, Sampling
-from extract.weights import hub_file, read_tensors
+from extract.store.cache import open_cache
 
 
 def shown_frame(path: Path, seconds: float) -> Image.Image:

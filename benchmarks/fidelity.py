@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.decoding import VideoReader
-from extract.discovery import find_videos
 from extract.errors import InputError
-from extract.network import load_network
+from extract.networks.network import load_network
 from extract.settings import ExtractOptions, Geometry, Sampling
+from extract.video.decoding import VideoReader
+from extract.video.discovery import find_videos
 
 
 def sample_frames(paths: list[Path], count: int, geometry: Geometry) -> np.ndarray:

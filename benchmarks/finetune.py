@@ -18,11 +18,11 @@ import torch
 import torchvision
 from torchvision import transforms
 
-from extract.backbones import Checkpoint
 from extract.cores import usable_cores
-from extract.devices import choose_device
-from extract.discovery import find_videos
+from extract.networks.backbones import Checkpoint
+from extract.networks.devices import choose_device
 from extract.settings import ExtractOptions
+from extract.video.discovery import find_videos
 from milhead.finetuning.feeding import Bag, Feeder, read_durations
 from milhead.finetuning.learning import Learner
 from milhead.finetuning.planning import Plan, Step

@@ -20,8 +20,8 @@ import numpy as np
 import torch
 from torch.nn.functional import logsigmoid, softplus
 
-from extract.cache import open_cache
-from extract.devices import choose_device
+from extract.networks.devices import choose_device
+from extract.store.cache import open_cache
 from milhead.datasets import Dataset
 from milhead.fitting import Loop
 from milhead.labels import write_table

@@ -16,7 +16,7 @@ from pathlib import Path
 import ffmpeg
 
 import milhead
-from extract.decoding import VideoReader
+from extract.video.decoding import VideoReader
 
 HOUR_SECONDS = 3600
 

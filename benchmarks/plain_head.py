@@ -15,7 +15,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch.nn.functional import logsigmoid, normalize, softplus
 from torch.nn.utils.rnn import pad_sequence
 
-from extract.cache import open_cache
+from extract.store.cache import open_cache
 from milhead.datasets import Dataset
 from milhead.options import LabelOptions
 

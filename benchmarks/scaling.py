@@ -18,14 +18,14 @@ import numpy as np
 
 from benchmarks.timing import inputs
 from benchmarks.timing.bench import MILHEAD, time_process
-from extract import layout
-from extract.backbones import resolve_settings
-from extract.cache import open_cache
 from extract.cores import usable_cores
-from extract.discovery import find_videos
-from extract.folder import new_shard_path, new_writer_mark
+from extract.networks.backbones import resolve_settings
 from extract.settings import ExtractOptions, Geometry, Sampling
-from extract.writing import build_head, write_file
+from extract.store import layout
+from extract.store.cache import open_cache
+from extract.store.folder import new_shard_path, new_writer_mark
+from extract.store.writing import build_head, write_file
+from extract.video.discovery import find_videos
 
 TAG_COUNT = 239  # FCVID's.
 FRAME_COUNT = 2
@@ -66,7 +66,7 @@ def time_opening(arguments: argparse.Namespace) -> None:
 
 def time_decoding(arguments: argparse.Namespace) -> None:
     """Sampled frames a second of one core's CPU time, scaled to 224 x 224."""
-    from extract.decoding import VideoReader
+    from extract.video.decoding import VideoReader
 
     rendered = inputs.Inputs(inputs.DEFAULT_FOLDER)
     sets = [inputs.Videos(str(arguments.videos), arguments.videos)]

@@ -8,28 +8,28 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from extract import repair
-from extract.backbones import resolve_settings
-from extract.cache import FeatureCache
-from extract.catalogue import merge
-from extract.compaction import repays_compacting
-from extract.discovery import VideoFile, find_videos
+from extract.cluster.ray_session import check_ray_options
 from extract.errors import InputError
-from extract.folder import (
+from extract.networks.backbones import resolve_settings
+from extract.pipeline import Progress, VideoFailure, report_progress, run_pipeline
+from extract.planning import Plan, Task, plan_extraction
+from extract.recording import Jobs, Outcome, Recorder, fingerprinted
+from extract.settings import ExtractOptions, FeatureSettings
+from extract.store import repair
+from extract.store.cache import FeatureCache
+from extract.store.catalogue import merge
+from extract.store.compaction import repays_compacting
+from extract.store.folder import (
     remove_abandoned_temporaries,
     require_cache_or_empty,
     require_writable,
 )
-from extract.indexes import read_folder
-from extract.layout import FEATURE_TYPE
-from extract.pipeline import Progress, VideoFailure, report_progress, run_pipeline
-from extract.planning import Plan, Task, plan_extraction
-from extract.ray_session import check_ray_options
-from extract.recording import Jobs, Outcome, Recorder, fingerprinted
-from extract.settings import ExtractOptions, FeatureSettings
-from extract.shards import DamagedShardError
-from extract.spool import remove_useless_spools
-from extract.writing import SHARD_BYTES, Entry, ShardWriter, cache_differences, incompatible
+from extract.store.indexes import read_folder
+from extract.store.layout import FEATURE_TYPE
+from extract.store.shards import DamagedShardError
+from extract.store.spool import remove_useless_spools
+from extract.store.writing import SHARD_BYTES, Entry, ShardWriter, cache_differences, incompatible
+from extract.video.discovery import VideoFile, find_videos
 
 logger = logging.getLogger(__name__)
 
@@ -174,8 +174,8 @@ class _Run:
         on_progress: Callable[[Progress], None] | None,
     ) -> None:
         """Have a cluster do what `compute` does."""
-        from extract.ray_driver import extract_on_ray
-        from extract.ray_worker import Assignment
+        from extract.cluster.ray_driver import extract_on_ray
+        from extract.cluster.ray_worker import Assignment
 
         catalogue, summary = self._cache.catalogue, self._summary
         assignment = Assignment(

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from extract.backbones import resolve_settings
-from extract.discovery import VideoFile
 from extract.errors import InputError
-from extract.jobs import DecodeJob, Event, Failed, Finished, Frames
-from extract.layout import all_finite
+from extract.networks.backbones import resolve_settings
 from extract.settings import ExtractOptions, FeatureSettings
-from extract.workers import DecoderPool
+from extract.store.layout import all_finite
+from extract.video.discovery import VideoFile
+from extract.video.jobs import DecodeJob, Event, Failed, Finished, Frames
+from extract.video.workers import DecoderPool
 
 if TYPE_CHECKING:
-    from extract.network import FeatureNetwork
+    from extract.networks.network import FeatureNetwork
 
 BATCH_WAIT_SECONDS = 1.0
 """How long frames wait for a slow decoder to fill their batch."""
@@ -119,7 +119,7 @@ def run_pipeline(
     """Start the decoders, load the network meanwhile, and stop every process on leaving."""
     with DecoderPool(workers) as pool:
         decoded = pool.decode(jobs)
-        from extract.network import load_network
+        from extract.networks.network import load_network
 
         network = load_network(options, device)
         with closing(compute_features(decoded, network)) as events:

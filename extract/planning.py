@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.cache import FeatureCache
-from extract.catalogue import find_name
-from extract.discovery import VideoFile, VideoSet
 from extract.errors import InputError
-from extract.fingerprints import (
+from extract.store.cache import FeatureCache
+from extract.store.catalogue import find_name
+from extract.store.fingerprints import (
     WHOLE_FILE_BYTES,
     FileState,
     Source,
@@ -22,9 +21,10 @@ from extract.fingerprints import (
     fingerprint,
     with_fingerprints,
 )
-from extract.layout import fingerprint_keys
-from extract.repair import find_damaged
-from extract.writing import Retirements
+from extract.store.layout import fingerprint_keys
+from extract.store.repair import find_damaged
+from extract.store.writing import Retirements
+from extract.video.discovery import VideoFile, VideoSet
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,15 +10,15 @@ from typing import Literal, Self
 
 import numpy as np
 
-from extract.discovery import VideoFile
-from extract.fingerprints import with_fingerprints
-from extract.jobs import DecodeJob, Failed
-from extract.layout import rows_checksum
 from extract.pipeline import FeatureEvent, Rows, VideoFailure
 from extract.planning import Task
 from extract.settings import FeatureSettings
-from extract.spool import Spool, find_spools, spool_kind
-from extract.writing import SHARD_BYTES, Entry, ShardWriter
+from extract.store.fingerprints import with_fingerprints
+from extract.store.layout import rows_checksum
+from extract.store.spool import Spool, find_spools, spool_kind
+from extract.store.writing import SHARD_BYTES, Entry, ShardWriter
+from extract.video.discovery import VideoFile
+from extract.video.jobs import DecodeJob, Failed
 
 SAVE_SECONDS = 8.0
 """With the batch that was in flight, a kill then costs about ten seconds."""

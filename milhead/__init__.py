@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from extract.cache import open_cache as open_cache
-    from extract.checking import check_cache as check_cache
-    from extract.compaction import compact_cache as compact_cache
     from extract.errors import InputError as InputError
     from extract.extraction import extract_features as extract_features
     from extract.settings import ExtractOptions as ExtractOptions
     from extract.settings import Sampling as Sampling
+    from extract.store.cache import open_cache as open_cache
+    from extract.store.checking import check_cache as check_cache
+    from extract.store.compaction import compact_cache as compact_cache
     from milhead.ablation import ablate as ablate
     from milhead.ablation import ablation_variants as ablation_variants
     from milhead.ablation import write_ablation as write_ablation
@@ -42,9 +42,9 @@ if TYPE_CHECKING:
     from milhead.training import train_head as train_head
 
 _NAMES_IN_MODULES = {
-    "extract.cache": "open_cache",
-    "extract.checking": "check_cache",
-    "extract.compaction": "compact_cache",
+    "extract.store.cache": "open_cache",
+    "extract.store.checking": "check_cache",
+    "extract.store.compaction": "compact_cache",
     "extract.errors": "InputError",
     "extract.extraction": "extract_features",
     "extract.settings": "ExtractOptions Sampling",

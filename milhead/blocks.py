@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from extract.cache import FeatureBlock, FeatureCache
+from extract.store.cache import FeatureBlock, FeatureCache
 from milhead.bags import Bags
 from milhead.normalising import Normaliser
 

@@ -14,10 +14,10 @@ import ffmpeg
 import numpy as np
 from av.container import InputContainer
 
-from extract.decoding import VideoReader
 from extract.errors import InputError
-from extract.fingerprints import file_state, fingerprint
-from extract.scanning import NO_STAMP
+from extract.store.fingerprints import file_state, fingerprint
+from extract.video.decoding import VideoReader
+from extract.video.scanning import NO_STAMP
 from milhead.labels.wording import counted
 from milhead.output_paths import mirrored, require_writable_folder, safe_name, write_beside_others
 from milhead.tagging import Moment, VideoTags

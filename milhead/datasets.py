@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.cache import FeatureCache
 from extract.errors import InputError
+from extract.store.cache import FeatureCache
 from milhead.labels import Labels, Segment, read_segments, resolve_labels
 from milhead.options import LabelOptions, Variant
 from milhead.splits import complete_splits, warn_of_divided_groups

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from extract.devices import choose_device
-from extract.discovery import find_videos
 from extract.errors import InputError
+from extract.networks.devices import choose_device
 from extract.pipeline import VideoFailure
+from extract.video.discovery import find_videos
 from milhead.known_videos import Collection, held_out_labels
 from milhead.labels import Labels, read_segments
 from milhead.metrics import SEGMENT_IOUS, average_precision, mean_defined, top1_accuracy

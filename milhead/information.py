@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from extract.cache import open_cache
 from extract.errors import InputError
 from extract.settings import FeatureSettings
+from extract.store.cache import open_cache
 
 
 def describe(path: str | Path) -> dict[str, Any]:

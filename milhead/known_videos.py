@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.cache import FeatureCache
-from extract.discovery import VideoSet
 from extract.errors import InputError
-from extract.fingerprints import file_state, fingerprint
+from extract.store.cache import FeatureCache
+from extract.store.fingerprints import file_state, fingerprint
+from extract.video.discovery import VideoSet
 from milhead.datasets import Dataset
 from milhead.labels import Labels, resolve_labels, tag_key
 from milhead.labels.wording import counted, first_few

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.devices import choose_device
 from extract.errors import InputError
+from extract.networks.devices import choose_device
 from milhead.fitting import Loop
 from milhead.known_videos import stored_dataset
 from milhead.labels import Labels

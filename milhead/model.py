@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from extract.backbones import options_for
-from extract.cache import FeatureBlock, FeatureCache, open_cache
-from extract.devices import choose_device
-from extract.discovery import VideoFile
 from extract.errors import InputError
+from extract.networks.backbones import options_for
+from extract.networks.devices import choose_device
 from extract.pipeline import Progress, VideoFailure, VideoFeatures, stream_features
-from extract.sampling import default_span_count
 from extract.settings import FeatureSettings, Sampling
+from extract.store.cache import FeatureBlock, FeatureCache, open_cache
+from extract.video.discovery import VideoFile
+from extract.video.sampling import default_span_count
 from milhead.blocks import Block, BlockReader
 from milhead.heads import Head, Stack
 from milhead.labels import Labels

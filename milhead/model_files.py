@@ -18,9 +18,9 @@ import safetensors.torch
 import torch
 
 from extract.errors import InputError
-from extract.model_folder import INDEX
+from extract.networks.model_folder import INDEX
+from extract.networks.weights import Tensors
 from extract.settings import FeatureSettings
-from extract.weights import Tensors
 from milhead.heads import Head
 from milhead.labels import Labels
 from milhead.model import KnownVideos, Model, TrainingRecord

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from extract.discovery import VideoFile, find_videos
 from extract.errors import InputError
+from extract.video.discovery import VideoFile, find_videos
 from milhead.known_videos import Collection
 from milhead.model import Model
 from milhead.model_files import load_known_videos

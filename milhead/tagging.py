@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from extract.devices import choose_device
-from extract.discovery import find_videos
 from extract.errors import InputError
+from extract.networks.devices import choose_device
 from extract.pipeline import VideoFailure
+from extract.video.discovery import find_videos
 from milhead.known_videos import Collection
 from milhead.labels import tag_key
 from milhead.labels.wording import first_few, quoted

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from extract.cache import open_cache
-from extract.devices import choose_device
+from extract.networks.devices import choose_device
+from extract.store.cache import open_cache
 from milhead.datasets import Dataset
 from milhead.fitting import OnCheckpoint, fit_variants
 from milhead.model import KnownVideos, Model, TrainingRecord

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from extract.cache import FeatureCache
-from extract.devices import fastest_float
 from extract.errors import InputError
-from extract.threads import keep_freed_memory
+from extract.networks.devices import fastest_float
+from extract.networks.threads import keep_freed_memory
+from extract.store.cache import FeatureCache
 from milhead.bags import Bags
 from milhead.blocks import BlockReader, feature_bytes, sample_frames
 from milhead.heads import Head, Stack

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from extract import recording
-from extract.ray_worker import Extractor
+from extract.cluster.ray_worker import Extractor
 from tests import stand_in
 
 
@@ -31,7 +31,7 @@ if __name__ == "__main__":
 
     patch = pytest.MonkeyPatch()
     stand_in.install(patch)
-    patch.setattr("extract.ray_driver.Extractor", StandInExtractor)
-    patch.setattr("extract.ray_driver.MOST_CORES_A_CPU_ACTOR", 1)
-    patch.setattr("extract.ray_session.usable_cores", lambda: 2)
+    patch.setattr("extract.cluster.ray_driver.Extractor", StandInExtractor)
+    patch.setattr("extract.cluster.ray_driver.MOST_CORES_A_CPU_ACTOR", 1)
+    patch.setattr("extract.cluster.ray_session.usable_cores", lambda: 2)
     main(["extract", "--device", "cpu", *sys.argv[1:]])

@@ -5,11 +5,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from extract.cache import open_cache
-from extract.fingerprints import FileState, Source
-from extract.layout import rows_checksum
 from extract.settings import FeatureSettings, Geometry, Preprocessing, Sampling
-from extract.writing import Entry, ShardWriter
+from extract.store.cache import open_cache
+from extract.store.fingerprints import FileState, Source
+from extract.store.layout import rows_checksum
+from extract.store.writing import Entry, ShardWriter
 
 SETTINGS = FeatureSettings(
     backbone="resnet18",

@@ -44,7 +44,9 @@ def install(monkeypatch, **network_options):
         loaded.append(StandInNetwork(resolve_settings(options), **network_options))
         return loaded[-1]
 
-    monkeypatch.setitem(sys.modules, "extract.network", SimpleNamespace(load_network=load_network))
+    monkeypatch.setitem(
+        sys.modules, "extract.networks.network", SimpleNamespace(load_network=load_network)
+    )
     monkeypatch.setattr("extract.extraction.resolve_settings", resolve_settings)
     monkeypatch.setattr("extract.pipeline.resolve_settings", resolve_settings)
     return loaded

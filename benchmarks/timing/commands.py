@@ -11,7 +11,7 @@ import milhead
 from benchmarks.timing import inputs
 from benchmarks.timing.bench import MILHEAD, Bench, time_process
 from benchmarks.timing.tables import Table, target
-from extract.discovery import find_videos
+from extract.video.discovery import find_videos
 
 _HELP_SECONDS, _TAG_EXTRA_SECONDS, _MOST_GROWTH = 0.2, 1.0, 11
 _START_REPEATS = 3

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from extract.backbones import Checkpoint
+from extract.networks.backbones import Checkpoint
 from extract.settings import ExtractOptions
 
 DEFAULT_FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "milhead-speed"

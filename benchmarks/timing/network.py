@@ -9,7 +9,7 @@ import torch
 from benchmarks.timing.baselines import build_network, drop_classifier, fastest_type
 from benchmarks.timing.bench import Bench
 from benchmarks.timing.tables import Table, target
-from extract.network import load_network
+from extract.networks.network import load_network
 from extract.settings import ExtractOptions
 
 _SECONDS = 3.0

@@ -13,11 +13,11 @@ from benchmarks.timing import inputs
 from benchmarks.timing.bench import Bench, time_process
 from benchmarks.timing.inputs import Videos
 from benchmarks.timing.tables import Table, target
-from extract.backbones import Checkpoint, resolve_settings
-from extract.cache import open_cache
 from extract.cores import usable_cores
-from extract.discovery import find_videos
+from extract.networks.backbones import Checkpoint, resolve_settings
 from extract.settings import ExtractOptions, Sampling
+from extract.store.cache import open_cache
+from extract.video.discovery import find_videos
 
 USUAL, EXPERT, OURS, OURS_8BIT = "usual extractor", "expert's script", "milhead", "milhead, 8-bit"
 HEADER = "Videos", "Contender", "Frames", "Seconds", "Frames/s", "Cosine", "Speed-up", "Target"
@@ -131,7 +131,7 @@ def _mean_cosine(result: Result, reference: Result, same_times: bool) -> float:
 
 
 def _vgg_race(bench: Bench, videos: Videos) -> Iterator[list[str]]:
-    from extract.quantised import has_exact_8bit
+    from extract.networks.quantised import has_exact_8bit
 
     options = replace(bench.options("vgg16"), sampling=_GRID)
     results = _race(bench, videos, options)

@@ -39,7 +39,7 @@ def describe_machine(device: str) -> str:
     if device != "cpu":
         import torch
 
-        from extract.devices import choose_device
+        from extract.networks.devices import choose_device
 
         hardware = f"{torch.cuda.get_device_name(choose_device(device))}, {hardware}"
     versions = [f"{name} {version(name)}" for name in ("torch", "torchvision", "av")]

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from extract.cache import open_cache
-from extract.devices import choose_device
 from extract.errors import InputError
+from extract.networks.devices import choose_device
+from extract.store.cache import open_cache
 from milhead.ablation.baseline import mean_features, tuned_regression
 from milhead.ablation.results import Ablation, Row
 from milhead.ablation.variants import PAPER_VARIANTS

@@ -18,7 +18,7 @@ def command(path: Path) -> None:
 
     It is safe to stop at any moment, and to run beside extraction or training.
     """
-    from extract.compaction import compact_cache
+    from extract.store.compaction import compact_cache
 
     logged_at = time.monotonic()
 

@@ -18,8 +18,8 @@ def command(path: Path, check: bool, as_json: bool) -> None:
 
     A cache is also checked: each shard's length and index, and with --check all its features.
     """
-    from extract.checking import check_cache
-    from extract.shards import DamagedShardError
+    from extract.store.checking import check_cache
+    from extract.store.shards import DamagedShardError
     from milhead.information import describe
 
     try:

@@ -9,13 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter, functional
 
-from extract.backbones import Checkpoint
-from extract.devices import has_fused_operators
-from extract.fused import FusedOperators
-from extract.layers import NORM_TENSORS, Architecture, Convolution, MaxPool, Step, run_trunk
-from extract.mixed import MixedOperators, fragile_layers
-from extract.operators import Normaliser, PlainOperators
-from extract.threads import CoreThreads
+from extract.networks.backbones import Checkpoint
+from extract.networks.devices import has_fused_operators
+from extract.networks.fused import FusedOperators
+from extract.networks.layers import (
+    NORM_TENSORS,
+    Architecture,
+    Convolution,
+    MaxPool,
+    Step,
+    run_trunk,
+)
+from extract.networks.mixed import MixedOperators, fragile_layers
+from extract.networks.operators import Normaliser, PlainOperators
+from extract.networks.threads import CoreThreads
 
 _NORM_EPSILON = 1e-5
 _FROZEN_FRAMES = 64
@@ -121,7 +128,7 @@ class TimmBackbone:
     ) -> None:
         from timm.models import group_parameters
 
-        from extract.timm_modules import load_module
+        from extract.networks.timm_modules import load_module
 
         self._module = load_module(checkpoint).to(device)
         for layer in self._module.modules():

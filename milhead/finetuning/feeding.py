@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.jobs import DecodeJob, Event, Failed, Finished, Frames
 from extract.settings import Geometry, Sampling
-from extract.workers import DecoderPool
+from extract.video.jobs import DecodeJob, Event, Failed, Finished, Frames
+from extract.video.workers import DecoderPool
 from milhead.finetuning.planning import Draw, Step
 
 _STEPS_AHEAD = 3

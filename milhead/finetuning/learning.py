@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from extract.backbones import Checkpoint
-from extract.devices import fastest_float
+from extract.networks.backbones import Checkpoint
+from extract.networks.devices import fastest_float
 from milhead.bags import Bags
 from milhead.finetuning.augmenting import crop_and_mirror, zoom_and_mirror
 from milhead.finetuning.backbones import Backbone, LayeredBackbone, TimmBackbone

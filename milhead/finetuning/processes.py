@@ -11,8 +11,8 @@ import torch
 from torch import distributed
 
 from extract.cores import usable_cores
-from extract.devices import choose_devices
 from extract.errors import InputError
+from extract.networks.devices import choose_devices
 
 Value = TypeVar("Value")
 

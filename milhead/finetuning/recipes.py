@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from extract.sampling import FEWEST_SPANS, MOST_SPANS
 from extract.settings import Geometry
+from extract.video.sampling import FEWEST_SPANS, MOST_SPANS
 from milhead.options import FinetuneOptions
 
 _FRAMES_IN_A_RUN = 50_000

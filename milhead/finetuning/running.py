@@ -16,11 +16,11 @@ from typing import Literal
 import numpy as np
 import torch
 
-from extract.backbones import Checkpoint as Weights
-from extract.discovery import VideoFile
 from extract.errors import InputError
+from extract.networks.backbones import Checkpoint as Weights
+from extract.networks.weights import digest_tensors
 from extract.pipeline import VideoFailure
-from extract.weights import digest_tensors
+from extract.video.discovery import VideoFile
 from milhead.finetuning.feeding import Feeder, read_durations
 from milhead.finetuning.learning import Learner
 from milhead.finetuning.planning import Plan

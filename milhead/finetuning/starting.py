@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 import torch
 
-from extract.backbones import options_for, resolve_settings
-from extract.cache import FeatureCache, open_cache
-from extract.catalogue import merge
-from extract.discovery import VideoFile, find_videos
 from extract.errors import InputError
 from extract.extraction import extract_features
+from extract.networks.backbones import options_for, resolve_settings
 from extract.settings import ExtractOptions, FeatureSettings
+from extract.store.cache import FeatureCache, open_cache
+from extract.store.catalogue import merge
+from extract.video.discovery import VideoFile, find_videos
 from milhead.datasets import Dataset
 from milhead.heads import Head
 from milhead.known_videos import Collection

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from extract.backbones import Checkpoint
-from extract.devices import fastest_float
-from extract.jobs import DecodeJob, Event, Failed, Frames
-from extract.models import build_model
-from extract.network import FeatureNetwork
+from extract.networks.backbones import Checkpoint
+from extract.networks.devices import fastest_float
+from extract.networks.models import build_model
+from extract.networks.network import FeatureNetwork
+from extract.networks.runners import CpuRunner, GpuRunner
+from extract.networks.threads import CoreThreads
+from extract.networks.weights import Tensors
 from extract.pipeline import Rows, compute_features
-from extract.runners import CpuRunner, GpuRunner
-from extract.threads import CoreThreads
-from extract.weights import Tensors
-from extract.workers import DecoderPool
+from extract.video.jobs import DecodeJob, Event, Failed, Frames
+from extract.video.workers import DecoderPool
 from milhead.finetuning.feeding import OnFailure
 from milhead.finetuning.processes import Processes
 from milhead.metrics import average_precision, mean_defined

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from extract.discovery import STILL_SUFFIXES, VIDEO_SUFFIXES
+from extract.video.discovery import STILL_SUFFIXES, VIDEO_SUFFIXES
 from milhead.labels.wording import quoted
 
 # Only these end a stem: "take.2" and "Mr.Bean" are whole stems.

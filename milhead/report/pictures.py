@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from extract.settings import Geometry, Sampling
-from extract.workers import DecodeJob, DecoderPool, Failed, Frames
+from extract.video.workers import DecodeJob, DecoderPool, Failed, Frames
 from milhead.labels.wording import counted
 from milhead.report.encoding import to_json
 from milhead.report.examples import Example

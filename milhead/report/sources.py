@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from extract.cache import FeatureCache
 from extract.errors import InputError
-from extract.fingerprints import file_state, fingerprint
+from extract.store.cache import FeatureCache
+from extract.store.fingerprints import file_state, fingerprint
 from milhead.evaluation import Evaluation
 from milhead.model import Model
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from extract.cache import FeatureCache
+from extract.store.cache import FeatureCache
 from milhead.blocks import runs_within
 from milhead.known_videos import Collection
 from milhead.model import Model

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from extract.devices import choose_device
 from extract.errors import InputError
+from extract.networks.devices import choose_device
 from extract.pipeline import VideoFailure
 from milhead.evaluation import Evaluation, evaluate
 from milhead.model import Model, OnProgress

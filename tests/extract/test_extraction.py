@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from extract.cache import FeatureCache, open_cache
 from extract.errors import InputError
 from extract.extraction import extract_features
-from extract.fingerprints import file_state
-from extract.folder import new_working_path
-from extract.jobs import Failed, Finished, Frames
 from extract.settings import ExtractOptions, Sampling
-from extract.shards import DamagedShardError
+from extract.store.cache import FeatureCache, open_cache
+from extract.store.fingerprints import file_state
+from extract.store.folder import new_working_path
+from extract.store.shards import DamagedShardError
+from extract.video.jobs import Failed, Finished, Frames
 from tests import stand_in
 from tests.shards import contents, flip_byte, write_own_shard
 
@@ -68,7 +68,11 @@ def counts(summary):
 
 
 def test_a_finished_run_reads_no_video_starts_nothing_and_writes_nothing(place, monkeypatch):
-    for name in "pipeline.DecoderPool", "fingerprints.fingerprint", "extraction.require_writable":
+    for name in (
+        "pipeline.DecoderPool",
+        "store.fingerprints.fingerprint",
+        "extraction.require_writable",
+    ):
         monkeypatch.setattr(f"extract.{name}", None)
     place.run()
     assert counts(place.summary) == (0, 4, 0, 0)
@@ -107,7 +111,7 @@ def test_a_dataset_copied_back_into_place_is_read_once_and_not_decoded(place, mo
     for path in place.videos.rglob("*.mp4"):
         os.utime(path, (1, 1))
     assert place.run() == 0
-    monkeypatch.setattr("extract.fingerprints.fingerprint", None)
+    monkeypatch.setattr("extract.store.fingerprints.fingerprint", None)
     place.run()
     assert counts(place.summary) == (0, 5, 0, 0)
 
@@ -245,7 +249,7 @@ def test_a_damaged_shard_is_named_once_and_redone_and_not_deleted(place, caplog,
 
 
 def test_damage_that_only_a_reader_has_met_is_redone(place, monkeypatch):
-    monkeypatch.setattr("extract.repair.CHECKED_BYTES", 0)
+    monkeypatch.setattr("extract.store.repair.CHECKED_BYTES", 0)
     flip_byte(next(place.out.iterdir()), -100)
     assert place.run() == 0
     with pytest.raises(DamagedShardError):
@@ -342,7 +346,7 @@ def test_a_part_of_a_job_array_looks_at_its_own_files_and_features_alone(place, 
     monkeypatch.setattr(
         FeatureCache, "verify", lambda self, videos: checked.extend(videos) or verify(self, videos)
     )
-    monkeypatch.setattr("extract.repair.CHECKED_BYTES", 4 * 3 * 1024 * 2)  # Four videos.
+    monkeypatch.setattr("extract.store.repair.CHECKED_BYTES", 4 * 3 * 1024 * 2)  # Four videos.
     for number in range(1, 5):
         assert place.run(shard=(number, 4)) == 0
     assert sorted(looked_at) == sorted(place.videos.glob("*/*"))

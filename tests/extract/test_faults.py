@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from extract.compaction import compact_cache
 from extract.errors import InputError
-from extract.indexes import read_folder
+from extract.store.compaction import compact_cache
+from extract.store.indexes import read_folder
 from tests.shards import contents
 from tests.videos import render_video
 

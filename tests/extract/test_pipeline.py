@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extract.decoding import VideoReader
-from extract.discovery import find_videos
 from extract.errors import InputError
 from extract.extraction import extract_features
-from extract.jobs import Failed, Finished, Frames
 from extract.pipeline import Rows, VideoFailure, compute_features, stream_features
 from extract.settings import ExtractOptions
+from extract.video.decoding import VideoReader
+from extract.video.discovery import find_videos
+from extract.video.jobs import Failed, Finished, Frames
 from tests import stand_in
 from tests.shards import SETTINGS, contents
 from tests.videos import render_video
@@ -76,7 +76,7 @@ def test_features_that_are_not_finite_fail_their_video_alone():
 
 
 def test_streaming_and_the_cache_both_give_the_networks_features_of_the_decoded_frames(tmp_path):
-    from extract.network import load_network
+    from extract.networks.network import load_network
 
     video = render_video(tmp_path / "videos/good.mp4")
     (tmp_path / "videos/bad.mp4").write_text("no video")

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from extract import recording
-from extract.cache import open_cache
 from extract.extraction import extract_features
-from extract.jobs import Finished, Frames
 from extract.settings import ExtractOptions, Sampling
+from extract.store.cache import open_cache
+from extract.video.jobs import Finished, Frames
 from tests import stand_in
 from tests.shards import contents, flip_byte
 
@@ -121,7 +121,7 @@ def test_a_shard_is_written_while_the_decoder_gives_nothing(long, monkeypatch):
 
 def test_memory_does_not_grow_with_a_videos_length(long, monkeypatch, tmp_path):
     monkeypatch.setattr(recording, "SHARD_BYTES", 200_000)
-    monkeypatch.setattr("extract.rows.BLOCK_BYTES", 200_000)
+    monkeypatch.setattr("extract.store.rows.BLOCK_BYTES", 200_000)
     long.frame_count = 8000
     tracemalloc.start()
     try:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from extract.errors import InputError
-from extract.fingerprints import fingerprint
+from extract.store.fingerprints import fingerprint
 from milhead.clips import cut_clips
 from milhead.tagging import FoundTag, Moment, VideoTags
 from tests.videos import frame_number, render_video

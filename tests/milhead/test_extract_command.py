@@ -38,7 +38,7 @@ def test_the_next_command_can_be_pasted_into_a_shell(extract):
 
 
 def test_a_run_from_the_launcher_suggests_compacting_with_the_launcher(extract, monkeypatch):
-    monkeypatch.setattr("extract.compaction.MANY_SHARDS", 1)
+    monkeypatch.setattr("extract.store.compaction.MANY_SHARDS", 1)
     monkeypatch.setattr("sys.argv", ["cli.py"])
     assert (
         "shards: python cli.py compact features\nNext: python cli.py train-head" in extract().stdout

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from extract.cache import open_cache
+from extract.store.cache import open_cache
 from milhead.evaluation import evaluate
 from milhead.known_videos import stored_dataset
 from milhead.options import TrainOptions

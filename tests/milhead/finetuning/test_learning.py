@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from extract.backbones import Checkpoint
+from extract.networks.backbones import Checkpoint
 from extract.settings import ExtractOptions, Geometry
 from milhead.finetuning.backbones import LayeredBackbone
 from milhead.finetuning.feeding import Bag

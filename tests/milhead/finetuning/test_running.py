@@ -8,10 +8,10 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from extract.backbones import resolve_settings
 from extract.errors import InputError
+from extract.networks.backbones import resolve_settings
 from extract.settings import ExtractOptions
-from extract.workers import DecoderPool
+from extract.video.workers import DecoderPool
 from milhead.commands import main
 from milhead.evaluation import evaluate
 from milhead.finetuning import finetune_e2e
@@ -71,7 +71,7 @@ def test_a_moved_model_scores_its_own_videos_as_validation_did(watched, tmp_path
     moved = load_model(shutil.copytree(tuned.folder, tmp_path / "moved"))
     assert moved.settings.weights == str(tmp_path / "moved")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("extract.network.fastest_float", lambda _: torch.float32)
+        patch.setattr("extract.networks.network.fastest_float", lambda _: torch.float32)
         result = evaluate(moved, split="val", read_options=ReadOptions(**ON_CPU))
     kept = judged[int(tuned.training.chosen.epoch)]
     np.testing.assert_allclose(result.predictions.log_p, kept.log_p, atol=1e-5)

@@ -9,8 +9,8 @@ import re
 import numpy as np
 from PIL import Image
 
-from extract.fingerprints import fingerprint
-from extract.writing import ShardWriter
+from extract.store.fingerprints import fingerprint
+from extract.store.writing import ShardWriter
 from milhead import train_head
 from milhead.options import TrainOptions, Variant
 from tests.shards import SETTINGS, make_entry

@@ -1,0 +1,1 @@
+"""Extraction on Ray, an optional extra."""

@@ -1,0 +1,1 @@
+"""Backbones, their weights, and running them in each precision."""

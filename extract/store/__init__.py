@@ -1,0 +1,1 @@
+"""The feature cache on disk: its format, readers, writers and upkeep."""

@@ -1,0 +1,1 @@
+"""Finding videos, choosing their frames and decoding them. Nothing here imports torch."""

@@ -1,0 +1,167 @@
+"""Reading the sampled frames of one video."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from extract.errors import InputError
+from extract.settings import Geometry, Sampling
+from extract.video.container import Container, check_picture_size
+from extract.video.fetching import FrameFetcher
+from extract.video.lanes import interleave
+from extract.video.packets import read_packet_table
+from extract.video.picture import PictureConverter
+from extract.video.sampling import Selection, select_frames
+from extract.video.seeking import INDEXED_FORMATS
+
+_MOST_INDEXED_PACKETS = 2_000_000  # Each thread holds the file's index, at about 50 bytes a packet.
+
+_Picture = tuple[int, NDArray[np.uint8]]
+"""A converted frame, and the number of the packet whose time it has."""
+
+
+class VideoReader:
+    """An open video. Its errors are `InputError`s that give the reason; the caller names the file.
+
+    `on_progress` is called all the while that reading moves on, even when no frame comes of it.
+    Up to `threads` decode a group of pictures each, and any of them may call it.
+    """
+
+    def __init__(
+        self, path: str | Path, on_progress: Callable[[], None] = lambda: None, threads: int = 1
+    ) -> None:
+        self._threads = threads
+        self._container = Container(Path(path), on_progress)
+        try:
+            stream = self._container.stream
+            stated, coded = stream.sample_aspect_ratio, stream.codec_context.sample_aspect_ratio
+            self._container_aspect = stated if stated != coded else None
+            self._table = read_packet_table(self._container)
+            self._fetcher = FrameFetcher(self._container, self._table)
+            self._fetchers = [self._fetcher]
+            self.timeline, self._packets = self._table.timeline()
+            self._drop_undecodable_start()
+        except BaseException:
+            self.close()
+            raise
+        self._origin_seconds = self._table.times_seconds[self._packets[0]]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._container.close()
+
+    @property
+    def duration_seconds(self) -> float:
+        """From the start of the first frame shown to the end of the last."""
+        return self.timeline.duration_seconds
+
+    @property
+    def damage(self) -> str | None:
+        """Why the video is partial, as far as it has been read."""
+        faults = (each.first_fault for each in self._fetchers if each.first_fault is not None)
+        fault = min(faults, default=None)
+        if self._table.damage or fault is None:
+            return self._table.damage
+        return f"the picture is damaged near {max(self._time_of(fault), 0):.1f} s"
+
+    def frames(
+        self, sampling: Sampling, geometry: Geometry, after_seconds: float | None = None
+    ) -> Iterator[tuple[float, NDArray[np.uint8]]]:
+        """The sampled frames later than `after_seconds`: a time, and RGB [size, size, 3]."""
+        return self.read(select_frames(self.timeline, sampling), geometry, after_seconds)
+
+    def read(
+        self, selection: Selection, geometry: Geometry, after_seconds: float | None = None
+    ) -> Iterator[tuple[float, NDArray[np.uint8]]]:
+        """Any selection from `timeline`. Frames that are lost to damage are left out."""
+        last_seconds = -np.inf if after_seconds is None else after_seconds
+        first = selection.times_seconds.searchsorted(last_seconds, "right")
+        frames, times = selection.frames[first:], selection.times_seconds[first:]
+        starts = np.flatnonzero(np.diff(frames, prepend=-1))
+        ends = np.append(starts[1:], len(frames))
+        fetched = self._fetch(self._packets[frames[starts]], geometry)
+        for start, end, decoded in zip(starts, ends, fetched, strict=False):
+            if decoded is None:
+                continue
+            packet, pixels = decoded
+            stands_for = times[start:end].tolist() if selection.is_grid else [self._time_of(packet)]
+            if stands_for[0] > last_seconds and stands_for[0] >= 0:
+                for last_seconds in stands_for:
+                    yield last_seconds, pixels
+        if last_seconds == -np.inf and len(frames):
+            raise InputError("none of its frames can be decoded: it is damaged or encrypted")
+
+    def _fetch(self, packets: NDArray[np.intp], geometry: Geometry) -> Iterator[_Picture | None]:
+        """The groups of pictures are dealt out in turn, where the format lets threads seek."""
+        table = self._table
+        places, groups = np.unique(table.keyframe_for(packets), return_inverse=True)
+        count = min(self._threads, len(places), _MOST_INDEXED_PACKETS // len(table.sizes))
+        is_quick = np.array_equal(packets, table.keyframes[places])
+        if count < 2 or is_quick or self._container.family not in INDEXED_FORMATS:
+            yield from self._pictures(self._container, self._fetcher, packets, geometry)
+            return
+        turns = groups % count
+        with ExitStack() as stack:
+            lanes = [
+                stack.enter_context(closing(self._lane(packets[0], packets[turns == n], geometry)))
+                for n in range(count)
+            ]
+            yield from interleave(lanes, turns.tolist())
+
+    def _lane(
+        self, first: np.intp, packets: NDArray[np.intp], geometry: Geometry
+    ) -> Generator[_Picture | None, None, None]:
+        """Some of the pictures, from the file opened again.
+
+        Every lane starts at the same frame, which may be alone in giving headers or orientation.
+        """
+        with closing(Container(self._container.path, self._container.on_progress)) as container:
+            fetcher = FrameFetcher(container, self._table)
+            self._fetchers.append(fetcher)
+            pictures = self._pictures(container, fetcher, np.append(first, packets), geometry)
+            next(pictures)
+            yield from pictures
+
+    def _pictures(
+        self,
+        container: Container,
+        fetcher: FrameFetcher,
+        packets: NDArray[np.intp],
+        geometry: Geometry,
+    ) -> Iterator[_Picture | None]:
+        convert = PictureConverter(geometry)
+        for decoded in fetcher.fetch(packets):
+            yield decoded and (decoded[0], self._convert(container, convert, decoded[1]))
+
+    def _convert(
+        self, container: Container, convert: PictureConverter, frame: av.VideoFrame
+    ) -> NDArray[np.uint8]:
+        check_picture_size(frame.width, frame.height)
+        aspect = self._container_aspect or container.stream.codec_context.sample_aspect_ratio
+        try:
+            return convert(frame, float(aspect or 1))
+        except av.FFmpegError as error:
+            raise InputError(
+                f"its {frame.format.name} picture cannot be converted to RGB ({error.strerror})"
+            ) from error
+
+    def _time_of(self, packet: int) -> float:
+        return float((self._table.times_seconds[packet] - self._origin_seconds).round(9))
+
+    def _drop_undecodable_start(self) -> None:
+        """Frames shown before the first keyframe may need a part that was cut off."""
+        if self._packets[0] == self._table.keyframes[0]:
+            return
+        first = self._fetcher.first_frame()
+        if first is not None and first != self._packets[0] and self._table.is_shown[first]:
+            self.timeline, self._packets = self._table.timeline(self._table.times_seconds[first])
