@@ -28,7 +28,8 @@ class Optimiser:
         self.step_count = 0
         self.averages = {head: head.to(head.parameter.device) for head in heads}
         # A step moves a logit by about rate × dim, so this rate suits features of any width.
-        self._weight_rate = 10 / max(feature_dim, 64)
+        # A large set takes smaller steps: it has more of them, and their noise would dominate.
+        self._weight_rate = 10 / max(feature_dim, 64) * min(13 / steps_per_epoch, 1) ** 0.75
         # Weights fade over a fixed number of epochs, which holds back small sets the most.
         self._weight_decay = 0.05 / max(steps_per_epoch, 12) / self._weight_rate
         self._states = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _PATIENCE_CHECKS = 4
+_EARLY_HANDICAP_TOLERANCES = 5  # A checkpoint before `min_steps` is kept only if clearly better.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Schedule:
     steps_per_epoch: int
     steps_per_check: int
     min_steps: int
-    """No checkpoint before this is kept: r has yet to settle."""
+    """Training runs at least this long, because r takes time to settle."""
     max_steps: int
 
     @classmethod
@@ -50,7 +51,7 @@ class Stopper:
         self._schedule = schedule
         # mAP on few positives is noisy, and following the noise would stop at random.
         self._tolerance = 0.1 / math.sqrt(max(1, int(validation_targets.sum())))
-        self._best_eligible = -math.inf
+        self._best = -math.inf
         self._last_gain = -math.inf, 0  # mAP and step.
 
     def prefers(self, step: int, val_map: float | None) -> bool:
@@ -59,9 +60,11 @@ class Stopper:
         if score > self._last_gain[0] + self._tolerance:
             self._last_gain = score, step
         if step < self._schedule.min_steps:
-            return False
-        self._best_eligible = max(self._best_eligible, score)
-        return score >= self._best_eligible - self._tolerance
+            if self._schedule.min_steps == self._schedule.max_steps:  # The user's own length.
+                return False
+            score -= _EARLY_HANDICAP_TOLERANCES * self._tolerance
+        self._best = max(self._best, score)
+        return score >= self._best - self._tolerance
 
     def is_done(self, step: int) -> bool:
         schedule = self._schedule

@@ -25,6 +25,15 @@ def test_a_peak_is_kept_and_training_ends_soon_after():
     assert kept == 60 < last < 120
 
 
-@pytest.mark.parametrize("curve", [lambda step: 1 / step, lambda _: None])
-def test_nothing_before_the_least_number_of_steps_is_kept(curve):
+@pytest.mark.parametrize("curve", [lambda step: 0.9 - step / 2000, lambda _: None])
+def test_an_early_checkpoint_that_is_barely_better_is_not_kept(curve):
     assert run(curve)[0] >= SCHEDULE.min_steps
+
+
+def test_an_early_checkpoint_is_kept_where_training_soon_overfits():
+    assert run(lambda step: 0.9 - step / 100)[0] == 10
+
+
+def test_a_given_number_of_epochs_keeps_its_last_checkpoint():
+    stopper = Stopper(Schedule(16, 10, 10, min_steps=30, max_steps=30), np.ones((100, 1), bool))
+    assert [stopper.prefers(step, 1 - step / 40) for step in (10, 20, 30)] == [False, False, True]
