@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -66,6 +67,7 @@ def logistic_regression(
     shares = targets.mean(0).clip(1e-6, 1 - 1e-6)
     start[-1] = np.log(shares / (1 - shares))
     options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-5}
-    return unpack(
-        minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options).x
-    )
+    # SciPy's BLAS threads and torch's would each spin while the other works.
+    with threadpool_limits(1, user_api="blas"):
+        result = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return unpack(result.x)
