@@ -122,8 +122,9 @@ class Loop:
             min(self.schedule.steps_per_check, self.schedule.max_steps - self.step_count)
         ):
             batch = next(self._batches)
-            logits = stack.frame_logits(self._with_noise(stack, stack.linear(batch.features)))
-            losses = stack.loss(logits, batch.features, batch.bags, batch.targets)
+            rows = slice(len(batch.bags.bag_of_row))
+            logits = stack.frame_logits(self._with_noise(stack, stack.linear(batch.features)[rows]))
+            losses = stack.loss(logits, batch.features[rows], batch.bags, batch.targets)
             seen = self._sees_video[batch.positions].repeat(1, len(variants))
             mean = (losses * seen).sum(0) / seen.sum(0).clamp_min(1)
             mean.sum().backward()

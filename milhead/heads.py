@@ -7,7 +7,7 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from milhead import losses
 from milhead.bags import Bags, take
@@ -56,7 +56,7 @@ class Head:
 
     def attention(self, features: Tensor) -> Tensor:
         """Gated attention scores, [rows, tags]."""
-        hidden = linear(features, self.tensors["attention_hidden"].to(features.dtype)).float()
+        hidden = _product(features, self.tensors["attention_hidden"].to(features.dtype)).float()
         values, gates = hidden.chunk(2, dim=1)
         return linear(values.tanh() * gates.sigmoid(), self.tensors["attention_out"])
 
@@ -76,7 +76,7 @@ class Stack:
         """The linear layers' outputs in float32: [rows, heads, tags]."""
         weights = torch.cat([head.tensors["weight"].to(features.dtype) for head in self.heads])
         bias = self.stacked("bias")
-        return linear(features, weights).view(-1, *bias.shape) + bias
+        return _product(features, weights).view(-1, *bias.shape) + bias
 
     def frame_logits(self, outputs: Tensor) -> Tensor:
         """From the linear layers' outputs, logits whose sigmoid is the relevance q."""
@@ -125,6 +125,22 @@ class Stack:
         sizes = [len(group) for group in self._groups]
         parts = values.split(sizes, dim=1) if len(sizes) > 1 else [values]
         return zip(self._groups, parts, strict=True)
+
+
+def product_rows(row_count: int) -> int:
+    """The row count rounded up by at most a sixteenth, to one of a few sizes.
+
+    oneDNN keeps a kernel of several megabytes for every shape of a 16-bit product that it has seen.
+    """
+    unit = 1 << max(row_count.bit_length() - 5, 4)
+    return -(-row_count // unit) * unit
+
+
+def _product(features: Tensor, weight: Tensor) -> Tensor:
+    missing = product_rows(len(features)) - len(features)
+    if not missing or features.dtype != torch.bfloat16:
+        return linear(features, weight)
+    return linear(pad(features, (0, 0, 0, missing)), weight)[: len(features)]
 
 
 def _what_is_shared(head: Head) -> object:

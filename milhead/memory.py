@@ -9,7 +9,7 @@ import torch
 from extract.cores import cgroup_folders
 
 _SHARE_FOR_FEATURES = 0.7
-_WORKING_BYTES = 2**28  # Batches, scores and the libraries' own buffers.
+_WORKING_BYTES = 3 * 2**27  # Batches, scores and the libraries' own buffers.
 _LEAST_BYTES = 2**25
 
 

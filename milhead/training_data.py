@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from extract.errors import InputError
 from extract.networks.devices import fastest_float
@@ -14,7 +15,7 @@ from extract.networks.threads import keep_freed_memory
 from extract.store.cache import FeatureCache
 from milhead.bags import Bags
 from milhead.blocks import BlockReader, feature_bytes, sample_frames
-from milhead.heads import Head, Stack
+from milhead.heads import Head, Stack, product_rows
 from milhead.memory import feature_budget_bytes
 from milhead.normalising import Normaliser
 from milhead.predictions import Predictions
@@ -26,6 +27,7 @@ class Batch:
     positions: Tensor
     """Each video's place among the training data."""
     features: Tensor
+    """The bags' rows, and a few spare ones that save the product a copy."""
     bags: Bags
     targets: Tensor
 
@@ -102,6 +104,7 @@ class TrainingData:
                 batch_count = math.ceil(len(order) / batch_videos)
                 for chosen in torch.as_tensor(order, device=self.device).tensor_split(batch_count):
                     bags, rows = block.bags.select(chosen)
+                    rows = pad(rows, (0, product_rows(len(rows)) - len(rows)))
                     features = torch.index_select(block.features, 0, rows, out=buffer.resize_(0))
                     positions = block.positions[chosen]
                     yield Batch(

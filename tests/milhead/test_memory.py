@@ -11,6 +11,7 @@ import milhead
 from extract import cores
 from milhead import memory, model, training_data
 from milhead.blocks import BlockReader, runs_within
+from milhead.heads import product_rows
 from milhead.normalising import Normaliser
 from tests.shards import write_own_shard
 
@@ -36,6 +37,14 @@ def test_runs_cover_a_list_in_order_and_keep_to_the_limit(sizes, limit):
     runs = [sizes[run] for run in runs_within(np.array(sizes), limit)]
     assert [size for run in runs for size in run] == sizes
     assert all(run and sum(run[:-1]) <= limit for run in runs)
+
+
+def test_products_have_few_shapes_and_few_spare_rows():
+    counts = np.arange(1, 20_000)
+    rounded = np.array([product_rows(count) for count in counts.tolist()])
+    assert (counts <= rounded).all()
+    assert (rounded - counts < np.maximum(counts / 16, 16)).all()
+    assert len(set(rounded[4096:8192])) == 16
 
 
 def test_shuffled_blocks_hold_each_video_once_with_its_own_frames(folder):
@@ -80,7 +89,7 @@ def test_a_containers_limit_bounds_the_budget(tmp_path, monkeypatch, own, limit_
     (tmp_path / "own").write_text(own)
     monkeypatch.setattr(cores, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
-    assert memory.feature_budget_bytes(CPU) == int(0.7 * 2**29)
+    assert memory.feature_budget_bytes(CPU) == int(0.7 * 3 * 2**27)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
@@ -91,7 +100,7 @@ from milhead.memory import feature_budget_bytes
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 2**29,) * 2)
 print(len(numpy.empty(feature_budget_bytes(torch.device("cpu")), numpy.uint8)))
 """
-    assert 2**27 < int(subprocess.check_output([sys.executable, "-c", script])) < 2**29
+    assert 2**26 < int(subprocess.check_output([sys.executable, "-c", script])) < 2**29
 
 
 @pytest.mark.gpu
