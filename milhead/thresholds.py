@@ -38,9 +38,10 @@ def separate(positives: list[np.ndarray], negatives: list[np.ndarray]) -> Thresh
 
     def best(hits: np.ndarray, false_alarms: np.ndarray, count: np.ndarray) -> np.ndarray:
         f1 = 2 * hits / np.maximum(hits + false_alarms + count[..., None], 1e-12)
-        # In a wide gap many thresholds are perfect: take the highest that loses nothing.
         is_best = f1 >= f1.max(-1, keepdims=True) - 1e-4
-        return _LOGITS[len(_LOGITS) - 1 - is_best[..., ::-1].argmax(-1)]
+        # A wide gap between the two kinds gives a run of perfect thresholds: take its middle.
+        is_past_middle = 2 * is_best.cumsum(-1) >= is_best.sum(-1, keepdims=True)
+        return _LOGITS[is_past_middle.argmax(-1)]
 
     shared = best(hits.sum(0), false_alarms.sum(0), np.array(positive_counts.sum()))
     if not (positive_counts.any() and any(map(len, negatives))):

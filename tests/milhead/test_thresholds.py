@@ -40,3 +40,8 @@ def test_logits_and_probabilities_convert_without_overflow():
 def test_videos_of_one_kind_leave_the_threshold_at_a_half(has_tag):
     found = choose_thresholds(np.full((2, 1), 9.0 if has_tag else -9.0), np.full((2, 1), has_tag))
     assert sigmoid(found.logits).tolist() == [0.5]
+
+
+def test_a_wide_gap_is_cut_in_its_middle():
+    thresholds = separate([np.full(4, 9.0)], [np.full(4, -7.0)])
+    assert thresholds.logits == pytest.approx([1.0], abs=0.1)
