@@ -177,7 +177,7 @@ def stored_dataset(
         return None
     labels = videos.stored_labels(model, known, positions)
     if model.training.validation_is_ours:
-        labels = replace(labels, splits=tuple(s.replace("val", "train") for s in labels.splits))
+        labels = labels.with_val_as_train()
     return Dataset(cache, labels)
 
 

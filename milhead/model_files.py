@@ -5,7 +5,6 @@ import json
 import os
 import re
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -26,6 +25,7 @@ from milhead.labels import Labels
 from milhead.model import KnownVideos, Model, TrainingRecord
 from milhead.normalising import Normaliser
 from milhead.options import FinetuneOptions, TrainOptions, Variant
+from milhead.output_paths import partial_beside
 from milhead.scoring import Reading
 from milhead.stopping import Checkpoint
 
@@ -233,15 +233,12 @@ def _digest(data: bytes) -> str:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with partial_beside(path) as partial:
         with partial.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -58,10 +58,9 @@ def write_beside_others(
     That is `path`, or else the first of `path (2)`, `path (3)`, ... which is free or for which
     `may_replace(old, new)` holds.
     """
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with partial_beside(path) as partial:
             write(partial)
             target, number = path, 1
             while os.path.lexists(target) and not (
@@ -70,5 +69,13 @@ def write_beside_others(
                 number += 1
                 target = path.with_stem(f"{path.stem} ({number})")
             return partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def partial_beside(path: Path) -> Iterator[Path]:
+    """A hidden name to write under and then rename. Whatever still has it afterwards is removed."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)

@@ -120,7 +120,7 @@ def _for_one_test(dataset: Dataset, seed: int) -> tuple[Dataset, str, dict[str, 
     in_order = {name: counts[name] for name in ("train", "val", "test") if counts[name]}
     labels = split.labels
     if split.validation_is_ours:
-        labels = replace(labels, splits=tuple(s.replace("val", "train") for s in labels.splits))
+        labels = labels.with_val_as_train()
     return Dataset(dataset.cache, labels), split.labels.source, in_order
 
 

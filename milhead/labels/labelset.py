@@ -41,6 +41,10 @@ class Labels:
             groups=tuple(self.groups[at] for at in chosen),
         )
 
+    def with_val_as_train(self) -> "Labels":
+        """So that the val videos can be drawn again."""
+        return replace(self, splits=tuple(split.replace("val", "train") for split in self.splits))
+
     def describe(self) -> str:
         """Where the labels came from, with counts, in one to three lines."""
         sizes = Counter(self.splits)

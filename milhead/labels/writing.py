@@ -2,13 +2,13 @@
 
 import csv
 import re
-import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from extract.errors import InputError
+from milhead.output_paths import partial_beside
 
 # Where the list separator is a semicolon, a spreadsheet also starts a cell after each one.
 _CELL_START = r"(?:^|(?<=;))"
@@ -31,14 +31,11 @@ def write_table(path: Path | str, header: Sequence[str], rows: Iterable[Sequence
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
+        with partial_beside(target) as partial:
             _write(partial, chain([header], rows))
             with suppress(FileNotFoundError):
                 partial.chmod(target.stat().st_mode)
             partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"cannot write {path}: {error.strerror}. Close it if it is open, or name another file"
