@@ -1,0 +1,1 @@
+"""Find clips and people by describing them."""

@@ -1,0 +1,1 @@
+"""The commands of the retrieve extra, which the command line loads by name."""

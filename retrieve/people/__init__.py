@@ -1,0 +1,1 @@
+"""From videos to tubes: the tracks of people, with features."""
