@@ -75,8 +75,9 @@ def load_pretrained(auto_class_name: str, folder: Path, option: str) -> Any:
 def _snapshot(name: str, option: str) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
+    from huggingface_hub import constants
 
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it before us.
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it before us.
 
     def fetch(*, local_files_only: bool) -> Path:
         return Path(
