@@ -35,6 +35,8 @@ class VideoReader:
     def __init__(
         self, path: str | Path, on_progress: Callable[[], None] = lambda: None, threads: int = 1
     ) -> None:
+        self.shown_size_pixels = (0, 0)
+        """Width and height of the first frame read, after rotation and pixel aspect."""
         self._threads = threads
         self._container = Container(Path(path), on_progress)
         try:
@@ -149,11 +151,14 @@ class VideoReader:
         check_picture_size(frame.width, frame.height)
         aspect = self._container_aspect or container.stream.codec_context.sample_aspect_ratio
         try:
-            return convert(frame, float(aspect or 1))
+            pixels = convert(frame, float(aspect or 1))
         except av.FFmpegError as error:
             raise InputError(
                 f"its {frame.format.name} picture cannot be converted to RGB ({error.strerror})"
             ) from error
+        if self.shown_size_pixels == (0, 0):
+            self.shown_size_pixels = convert.shown_size_pixels(frame, float(aspect or 1))
+        return pixels
 
     def _time_of(self, packet: int) -> float:
         return float((self._table.times_seconds[packet] - self._origin_seconds).round(9))

@@ -34,6 +34,8 @@ class Frames:
     """How many frames the whole job should give. A damaged video may give fewer."""
     damage: str | None = None
     """The damage met so far, which a job that resumes after these frames will not meet."""
+    shown_size_pixels: tuple[int, int] = (0, 0)
+    """The picture's width and height, after rotation and pixel aspect."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,12 @@ class PictureConverter:
             return tone_map(pixels / np.float32(255), frame.color_trc, frame.color_primaries)
         return pixels
 
+    def shown_size_pixels(self, frame: av.VideoFrame, pixel_aspect: float) -> tuple[int, int]:
+        """The width and height at which a player shows a frame that has been converted."""
+        width = max(round(frame.width * pixel_aspect), 1)
+        is_transposed = self._orientation and self._orientation[0]
+        return (frame.height, width) if is_transposed else (width, frame.height)
+
     def _rgb_planes(self, frame: av.VideoFrame) -> list[NDArray[np.uint8]]:
         if frame.colorspace not in _KNOWN_MATRICES:
             frame.colorspace = _UNSPECIFIED

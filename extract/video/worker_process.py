@@ -82,7 +82,8 @@ def _decode(
             frames = video.read(selection, job.geometry, job.after_seconds)
             while chunk := list(islice(frames, CHUNK_FRAMES)):
                 times, pixels = zip(*chunk, strict=True)
-                yield Frames(index, np.array(times), np.stack(pixels), planned_count, video.damage)
+                facts = planned_count, video.damage, video.shown_size_pixels
+                yield Frames(index, np.array(times), np.stack(pixels), *facts)
         yield Finished(index, video.duration_seconds, video.damage)
     except InputError as error:
         yield Failed(index, str(error))

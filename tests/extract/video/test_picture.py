@@ -22,6 +22,12 @@ def first_frame(path, geometry):
         return next(video.frames(Sampling(frames_per_second=1), geometry))[1]
 
 
+def shown_size(path):
+    with VideoReader(path) as video:
+        next(video.frames(Sampling(), Geometry(8)))
+        return video.shown_size_pixels
+
+
 def first_frame_by_ffmpeg(path, geometry, filters="null"):
     """The ffmpeg program's picture through PIL, with the arithmetic of Resize and CenterCrop."""
     command = ["ffmpeg", "-v", "error", "-i", path, "-vf", filters, "-frames:v", "1"]
@@ -85,6 +91,7 @@ def test_rotation_and_mirror_are_applied(tmp_path, cosine, sine, mirror):
     before, _, after = path.read_bytes().rpartition(matrix(1, 0, 0, 1))
     path.write_bytes(before + matrix(cosine * mirror, sine, -sine * mirror, cosine) + after)
     assert mean_error(first_frame(path, CROPPED), first_frame_by_ffmpeg(path, CROPPED)) < 1
+    assert shown_size(path) == ((240, 320) if sine else (320, 240))
 
 
 @pytest.mark.parametrize("stated_in", ["codec", "container"])
@@ -94,6 +101,7 @@ def test_pixel_aspect_decides_what_the_crop_sees(tmp_path, stated_in):
         ffmpeg("-i", path, "-c", "copy", "-aspect", "8:3", path := tmp_path / "b.mkv")
     expected = first_frame_by_ffmpeg(path, CROPPED, "scale=iw*2:ih")
     assert mean_error(first_frame(path, CROPPED), expected) < 4
+    assert shown_size(path) == (640, 240)
 
 
 @pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
