@@ -1,0 +1,41 @@
+"""A pretrained person detector. Importing this, and `detector_digest`, cost no torch."""
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from extract.networks.memo import remembered
+from retrieve import hub
+from retrieve.people.options import PeopleOptions
+
+if TYPE_CHECKING:
+    from retrieve.people.network import PersonDetector
+
+OPTION = "--detector"
+
+
+def load_detector(options: PeopleOptions, device: str | None = None) -> "PersonDetector":
+    """The detector on the named device; by default one GPU if there is one."""
+    from extract.networks.devices import choose_device
+    from retrieve.people.network import PersonDetector
+
+    return PersonDetector(
+        hub.model_folder(options.detector, OPTION), options, choose_device(device)
+    )
+
+
+def detector_digest(options: PeopleOptions) -> str:
+    """Identifies the detector's files, wherever they lie. Stored caches hold it."""
+    folder = hub.model_folder(options.detector, OPTION)
+    paths = sorted([*folder.glob("*config.json"), *folder.glob("model*.safetensors")])
+    return hashlib.sha256(" ".join(map(_file_digest, paths)).encode()).hexdigest()[:16]
+
+
+def _file_digest(path: Path) -> str:
+    def compute() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    file = path.stat()
+    version = [file.st_size, file.st_ino, file.st_mtime_ns, file.st_ctime_ns]
+    return remembered(["file", str(path.resolve()), version], compute)
