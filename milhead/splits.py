@@ -21,11 +21,11 @@ ENOUGH_POSITIVES = 5
 Indices = NDArray[np.int64]
 
 
-def complete_splits(labels: Labels, seed: int) -> Labels:
+def complete_splits(labels: Labels, seed: int, *, max_val_videos: int | None = None) -> Labels:
     """Give every video a split. Given splits are kept, and `source` names those that are made.
 
     With no split given, 20% is held out as test. Other videos without a split train. With no
-    val video, 15% of the training videos, up to about 4,000, are held out as val.
+    val video, 15% of the training videos, up to about 4,000 or `max_val_videos`, are held out.
     """
     splits = np.array(labels.splits, dtype="U5")
     made = []
@@ -37,9 +37,8 @@ def complete_splits(labels: Labels, seed: int) -> Labels:
         made += ["test"] if len(held) else []
     training = np.flatnonzero(splits == "train")
     if len(training) and not (splits == "val").any():
-        _, held = hold_out(
-            labels, training, min(VAL_FRACTION, MAX_VAL_VIDEOS / len(training)), seed
-        )
+        fraction = min(VAL_FRACTION, (max_val_videos or MAX_VAL_VIDEOS) / len(training))
+        _, held = hold_out(labels, training, fraction, seed)
         splits[held] = "val"
         made += ["val"] if len(held) else []
     note = f", with {' and '.join(made)} held out automatically (seed {seed})" if made else ""
@@ -76,10 +75,11 @@ def hold_out(
     groups.mend(held, fraction)
     if not held.any():
         logger.warning(
-            "Nothing can be held out of %d videos in %d groups: each group is a tag's only "
-            "source of positives, or all that there is. Add videos, or make the groups smaller",
+            "Nothing can be held out of %d videos in %d groups: each group is %s"
+            "all that there is. Add videos, or make the groups smaller",
             len(groups.indices),
             groups.count,
+            "a tag's only source of positives, or " if labels.tags else "",
         )
     return groups.videos(~held), groups.videos(held)
 

@@ -39,7 +39,13 @@ def warn_of_disagreeing_copies(labels: Labels, pairs: Sequence[tuple[int, int]])
 
 
 def without_leaks(labels: Labels, pairs: Sequence[tuple[int, int]]) -> Labels:
-    """Labels in which no content lies in two splits. `pairs` are the `copies` among its videos.
+    """Labels in which no content lies in two splits. `pairs` are the `copies` among its videos."""
+    strays = leaking_copies(labels, pairs)
+    return labels.select(np.delete(np.arange(len(labels.videos)), strays)) if strays else labels
+
+
+def leaking_copies(labels: Labels, pairs: Sequence[tuple[int, int]]) -> list[int]:
+    """The videos to leave out, with a warning, so that no content lies in two splits.
 
     Published splits hold a few such copies (UCF101's does), and only the most held-out one of each
     is kept. More than a few mean that the split itself is wrong, and it is refused.
@@ -47,7 +53,7 @@ def without_leaks(labels: Labels, pairs: Sequence[tuple[int, int]]) -> Labels:
     videos, splits = labels.videos, [split or "train" for split in labels.splits] if pairs else []
     across = [(a, b) for a, b in pairs if splits[a] != splits[b]]
     if not across:
-        return labels
+        return []
     a, b = across[0]
     finding = (
         f"{labels.source}: {quoted(videos[a])} ({splits[a]}) and {quoted(videos[b])} ({splits[b]}) "
@@ -64,7 +70,7 @@ def without_leaks(labels: Labels, pairs: Sequence[tuple[int, int]]) -> Labels:
     strays = sorted({at for pair in pairs for at in pair if rank[splits[at]] < highest[pair[0]]})
     names = [videos[at] for at in strays]
     logger.warning("%s. Left out, so that scores stay honest: %s", finding, first_few(names))
-    return labels.select(np.delete(np.arange(len(videos)), strays))
+    return strays
 
 
 def joined_groups(video_count: int, links: Iterable[tuple[int, str]]) -> tuple[str, ...]:

@@ -1,15 +1,18 @@
 """What every label format gives: entries that are not yet matched to a cache."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from extract.errors import InputError
 from milhead.labels.tables import heading_key
-from milhead.labels.wording import quoted
+from milhead.labels.wording import first_few, quoted
 
+SPLITS = ("", "train", "val", "test")
 SPLIT_SPELLINGS = {
     spelling + ending: split
     for split, spellings in {
@@ -70,6 +73,28 @@ def parse_split(text: str, source: Path | str, row: int = 0) -> str:
             "Write train, val or test, or leave it empty"
         )
     return split
+
+
+def one_split_each(
+    source: str, names: Sequence[str], videos: np.ndarray, given: np.ndarray, rows: np.ndarray
+) -> tuple[str, ...]:
+    """Each name's split. Row `rows[i]` puts `names[videos[i]]` into `SPLITS[given[i]]`."""
+    chosen = np.zeros(len(names), np.int64)
+    np.maximum.at(chosen, videos, given)
+    clashes = np.flatnonzero((given > 0) & (given != chosen[videos]))
+    if len(clashes):
+        video = videos[clashes[0]]
+        other = np.flatnonzero((videos == video) & (given == chosen[video]))[0]
+        first, second = (
+            SPLITS[given[at]] + (f" (row {rows[at]})" if rows[at] else "")
+            for at in (clashes[0], other)
+        )
+        more = [names[at] for at in np.unique(videos[clashes]).tolist() if at != video]
+        raise InputError(
+            f"{source}: {quoted(names[video])} is in both {first} and {second}. "
+            "Keep each video in one split" + (f". Also in two: {first_few(more)}" if more else "")
+        )
+    return tuple(SPLITS[split] for split in chosen.tolist())
 
 
 def place(source: Path | str, row: int) -> str:

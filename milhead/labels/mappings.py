@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,19 +26,23 @@ class _Object(list[tuple[str, Any]]):
         return {heading_key(key): value for key, value in self}
 
 
-def read_json(file: LabelFile) -> Listing:
+def parse_json(file: LabelFile, make_object: Callable[[Any], object] | None = None) -> Any:
+    """The file's document, or a list of its lines. Objects are dicts, or made from their pairs."""
     if len(file.data) > MAX_JSON_BYTES:
         raise InputError(
             f"{file.path} is larger than the limit for JSON, {MAX_JSON_BYTES // 10**6} MB. Use CSV"
         )
-    decoder = json.JSONDecoder(object_pairs_hook=_Object)
+    decoder = json.JSONDecoder(object_pairs_hook=make_object)
     try:
         if file.path.suffix.lower() in (".jsonl", ".ndjson"):
-            document = [decoder.decode(line) for _, line in file.lines()]
-        else:
-            document = decoder.decode(file.text().read())
+            return [decoder.decode(line) for _, line in file.lines()]
+        return decoder.decode(file.text().read())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file.path} is not valid JSON: {error}") from error
+
+
+def read_json(file: LabelFile) -> Listing:
+    document = parse_json(file, _Object)
     if isinstance(document, _Object) and len(document) < 10:
         fields = document.fields()
         document = next((fields[key] for key in WRAPPERS if _is_nested(fields.get(key))), document)

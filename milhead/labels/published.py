@@ -25,7 +25,9 @@ _SPLIT_IN_NAME = re.compile(r"(?<![a-z])(train(ing)?|val(id|idate|idation)?|test
 def read_ucf101(file: LabelFile) -> Listing:
     """Lines of `Class/v_Class_g08_c01.avi 1`. Split 1, unless a list of another is named."""
     number = found[0] if (found := re.search(r"\d\d", file.path.name)) else "01"
-    lists = {split: _beside(file.path, f"{split}list{number}.txt") for split in ("train", "test")}
+    lists = {
+        split: file_beside(file.path, f"{split}list{number}.txt") for split in ("train", "test")
+    }
     if not any(lists.values()):
         raise _absent(file.path, f"trainlist{number}.txt")
 
@@ -53,7 +55,7 @@ def read_ccv(file: LabelFile) -> Listing:
     entries: list[Entry] = []
     for split in ("train", "test"):
         names = f"{split}VidID.txt", f"{split}Label.txt"
-        if any(_beside(file.path, name) for name in names):
+        if any(file_beside(file.path, name) for name in names):
             ids, matrix = (_needed(file.path, name) for name in names)
             videos = [Entry(line, (), split, row=row) for row, line in LabelFile(ids).lines()]
             entries += _with_matrix(videos, ids, matrix, tags)
@@ -70,7 +72,7 @@ def read_fcvid(file: LabelFile) -> Listing:
             raise InputError(f"{place(names, row)}: expected a name and a split: {quoted(line)}")
         videos.append(Entry(video[0], (), parse_split(split, names, row), row=row))
     tags = None
-    if classes := _beside(file.path, r"(FCVID_)?(class|categor)[a-z_]*.txt"):
+    if classes := file_beside(file.path, r"(FCVID_)?(class|categor)[a-z_]*.txt"):
         tags = [line for _, line in LabelFile(classes).lines()]
     else:
         logger.warning(
@@ -106,7 +108,7 @@ def read_kinetics(table: Table) -> Listing:
 def read_charades(table: Table) -> Listing:
     """A CSV for each split, with actions such as `c001 1.5 8.0;c042 0.0 3.2`."""
     names: dict[str, str] = {}
-    if classes := _beside(table.path, r"(.*[^a-z])?classes.txt"):
+    if classes := file_beside(table.path, r"(.*[^a-z])?classes.txt"):
         names = {code: name for code, _, name in _partitioned(classes)}
     else:
         logger.warning(
@@ -150,13 +152,13 @@ def _partitioned(path: Path) -> Iterator[tuple[str, str, str]]:
     return (" ".join(line.split()).partition(" ") for _, line in LabelFile(path).lines())
 
 
-def _beside(path: Path, name_pattern: str) -> Path | None:
+def file_beside(path: Path, name_pattern: str) -> Path | None:
     pattern = re.compile(name_pattern, re.IGNORECASE)
     return next((other for other in files_in(path.parent) if pattern.fullmatch(other.name)), None)
 
 
 def _needed(path: Path, name: str) -> Path:
-    if (found := _beside(path, name)) is None:
+    if (found := file_beside(path, name)) is None:
         raise _absent(path, name)
     return found
 

@@ -16,14 +16,13 @@ from milhead.labels.folders import folder_entries
 from milhead.labels.formats import EXAMPLE_CSV, read_listing
 from milhead.labels.groups import copies, joined_groups, warn_of_disagreeing_copies, without_leaks
 from milhead.labels.labelset import Labels
-from milhead.labels.listing import Entry, Listing
+from milhead.labels.listing import SPLITS, Entry, Listing, one_split_each
 from milhead.labels.matching import match_names, require_a_match
 from milhead.labels.tags import choose_spellings, is_placeholder, other_separator
-from milhead.labels.wording import first_few, quoted
+from milhead.labels.wording import quoted
 from milhead.options import LabelOptions
 
 MAX_VIDEOS_TIMES_TAGS = 4_000_000_000
-SPLITS = ("", "train", "val", "test")
 _WITHHELD, _BLANK = 0, 1
 
 Indices = NDArray[np.int64]
@@ -66,7 +65,7 @@ def resolve_labels(
             "Published test labels are withheld: extract training or validation videos"
         )
     tags, targets = _targets(rows, used, positions, len(names))
-    splits = _splits(rows, used, positions, names)
+    splits = one_split_each(rows.source, names, positions, rows.split[used], rows.number[used])
 
     links: list[Iterable[tuple[int, str]]] = []
     if any(rows.groups):
@@ -219,25 +218,3 @@ def _targets(
         positions, set_of_row = positions[longer], set_of_row[longer]
         targets[positions, columns[starts[set_of_row] + nth]] = True
     return tags, targets
-
-
-def _splits(
-    rows: _Rows, used: Indices, positions: Indices, names: Sequence[str]
-) -> tuple[str, ...]:
-    given = rows.split[used]
-    chosen = np.zeros(len(names), np.int64)
-    np.maximum.at(chosen, positions, given)
-    clashes = np.flatnonzero((given > 0) & (given != chosen[positions]))
-    if len(clashes):
-        video = positions[clashes[0]]
-        other = np.flatnonzero((positions == video) & (given == chosen[video]))[0]
-        first, second = (
-            SPLITS[rows.split[row]] + (f" (row {rows.number[row]})" if rows.number[row] else "")
-            for row in used[[clashes[0], other]]
-        )
-        more = [names[at] for at in np.unique(positions[clashes]).tolist() if at != video]
-        raise InputError(
-            f"{rows.source}: {quoted(names[video])} is in both {first} and {second}. "
-            "Keep each video in one split" + (f". Also in two: {first_few(more)}" if more else "")
-        )
-    return tuple(SPLITS[split] for split in chosen.tolist())

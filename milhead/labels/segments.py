@@ -1,7 +1,6 @@
 """True time spans of tags, for scoring. They never train anything."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from milhead.labels.published import KINETICS_COLUMNS
 from milhead.labels.sheets import COLUMNS
 from milhead.labels.tables import Table
 from milhead.labels.tags import choose_spellings, split_tags, tag_key
-from milhead.labels.times import parse_seconds
+from milhead.labels.times import parse_seconds, refuse_doubtful_comma, rows_of_numbers
 from milhead.labels.wording import counted, first_few, quoted
 
 __all__ = ["Segment", "read_segments"]
@@ -88,23 +87,13 @@ def _table_segments(table: Table) -> Iterator[Segment]:
             table.header_row,
             f"expected the columns video, tag, start, end, not {first_few(table.header, limit=8)}",
         )
-    width = table.width
-    for row, cells in table.rows():
-        if any(cells[width:]):
-            raise table.error(
-                row,
-                "more cells than headings. Write decimals with a point, or put quotes round "
-                "cells that hold the separator",
-            )
+    for row, cells in rows_of_numbers(table):
         if not (cells[tag] or cells[start] or cells[end]):
             continue  # A video in which nothing is seen.
         if not cells[video] or not cells[tag]:
             raise table.error(row, "the video or the tag is empty. Give both on every row")
         for cell in (cells[start], cells[end]):
-            if table.separator == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-                raise table.error(
-                    row, f"the comma in {quoted(cell)} may mark thousands or decimals. Use a point"
-                )
+            refuse_doubtful_comma(table, row, cell)
         first, last = (parse_seconds(cells[at], table.path, row) for at in (start, end))
         if last <= first:
             raise table.error(

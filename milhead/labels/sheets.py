@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
@@ -96,18 +96,20 @@ def _layout(table: Table) -> _Layout:
             tags = named + tags
             break
 
-    split = table.column(COLUMNS["split"])
-    if split is None:  # Missing it under another heading would train on the test videos.
-        split = next(
-            (
-                at
-                for at, seen in enumerate(values)
-                if at not in (video, *tags)
-                and 2 * sum(map(bool, map(split_named, seen))) > len(seen)
-            ),
-            None,
-        )
+    split = split_column(table, sample, (video, *tags))
     return _Layout(video, tags, split, table.column(COLUMNS["group"]))
+
+
+def split_column(table: Table, sample: list[list[str]], taken: Container[int]) -> int | None:
+    """The column of splits, known by its heading or by its cells in some rows."""
+    if (named := table.column(COLUMNS["split"])) is not None:
+        return named
+    # Missing it under another heading would train on the test videos.
+    for at in range(len(table.header)):
+        seen = {cells[at].casefold() for cells in sample} - {""}
+        if at not in taken and 2 * sum(map(bool, map(split_named, seen))) > len(seen):
+            return at
+    return None
 
 
 def _rows(table: Table, layout: _Layout) -> Iterator[tuple[int, list[str], str, str]]:

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from extract.errors import InputError
 from milhead.labels.listing import place
+from milhead.labels.tables import Row, Table
 from milhead.labels.wording import quoted
 
 _TIME = re.compile(
@@ -25,3 +27,23 @@ def parse_seconds(text: str, path: Path, row: int) -> float:
     raise InputError(
         f"{place(path, row)}: {quoted(text)} is not a time. Write seconds (75.5) or m:ss (1:15.5)"
     )
+
+
+def rows_of_numbers(table: Table) -> Iterator[Row]:
+    """The table's rows, none of which a decimal comma has cut into too many cells."""
+    width = table.width
+    for row, cells in table.rows():
+        if any(cells[width:]):
+            raise table.error(
+                row,
+                "more cells than headings. Write decimals with a point, or put quotes round "
+                "cells that hold the separator",
+            )
+        yield row, cells
+
+
+def refuse_doubtful_comma(table: Table, row: int, cell: str) -> None:
+    if table.separator == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+        raise table.error(
+            row, f"the comma in {quoted(cell)} may mark thousands or decimals. Use a point"
+        )

@@ -1,0 +1,243 @@
+"""A table of true boxes: video, person, time, x1, y1, x2, y2."""
+
+import math
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extract.errors import InputError
+from extract.store.cache import FeatureCache
+from milhead.labels import sheets
+from milhead.labels.files import LabelFile
+from milhead.labels.listing import parse_split
+from milhead.labels.tables import Table, find_table
+from milhead.labels.times import parse_seconds, refuse_doubtful_comma, rows_of_numbers
+from milhead.labels.wording import first_few, quoted
+from retrieve.captions.listing import Mention, is_empty, person_key
+from retrieve.captions.resolving import Indices, cached_videos
+from retrieve.captions.sheets import PERSON_HEADINGS, VIDEO_HEADINGS
+from retrieve.captions.timelines import is_past_the_end, whole_tracks
+from retrieve.tubes import Track
+
+ShownSize = Callable[[int], tuple[int, int]]
+"""From a cached video's position to its width and height as shown, in pixels."""
+
+OVERHANG = 0.25
+"""How far a box may reach out of the picture, as a share of its side. It is then cut to fit."""
+_EXAMPLE_CSV = "video,person,time,x1,y1,x2,y2\nclip1.mp4,anna,2.5,188,99,235,194"
+_TIME_WORDS = ("time", "t", "timestamp")
+_SIDES = {
+    "x1": ("x1", "xmin", "left", "xtl"),
+    "y1": ("y1", "ymin", "top", "ytl"),
+    "x2": ("x2", "xmax", "right", "xbr"),
+    "y2": ("y2", "ymax", "bottom", "ybr"),
+}
+_COLUMNS = {
+    "video": VIDEO_HEADINGS,
+    "person": PERSON_HEADINGS,
+    "time": (
+        *(word + unit for word in _TIME_WORDS for unit in ("", "s", "sec", "secs", "seconds")),
+        *("seconds", "second", "sec"),
+    ),
+    **{
+        side: tuple(word + unit for word in words for unit in ("", "px", "pixels"))
+        for side, words in _SIDES.items()
+    },
+}
+
+
+@dataclass(frozen=True)
+class _Rows:
+    table: Table
+    mentions: list[Mention]
+    mention_of: Indices
+    numbers: Indices
+    times_seconds: NDArray[np.float64]
+    boxes: NDArray[np.float64]
+    """[rows, 4], as written, with NaN where a row says that the person is absent."""
+
+    def refuse(self, is_bad: NDArray[np.bool_], problem: Callable[[int], str]) -> None:
+        """Raise the `problem` of the first bad row, if there is one."""
+        if is_bad.any():
+            at = int(is_bad.argmax())
+            raise self.table.error(int(self.numbers[at]), problem(at))
+
+    def box(self, at: int) -> str:
+        return "the box " + ", ".join(f"{side:g}" for side in self.boxes[at])
+
+
+def read_box_table(
+    file: LabelFile, cache: FeatureCache, shown_size: ShownSize | None
+) -> tuple[list[Mention], Indices]:
+    """The people of the cached videos, with their tracks, and the video of each."""
+    rows = _read_rows(file)
+    names = [mention.video for mention in rows.mentions]
+    videos = cached_videos(names, np.bincount(rows.mention_of), "row", cache, str(file.path))
+    video_of_row = videos[rows.mention_of]
+    rows.refuse(
+        is_past_the_end(rows.times_seconds, video_of_row, cache),
+        lambda at: (
+            f"{rows.times_seconds[at]:g} s is past the end of {quoted(names[rows.mention_of[at]])}"
+            f", which lasts {cache.durations_seconds[video_of_row[at]]:g} s. Give times in seconds "
+            "from the start of the video"
+        ),
+    )
+    boxes = _as_fractions(rows, video_of_row, shown_size)
+
+    people: dict[tuple[int, str], int] = {}
+    person_of = [
+        people.setdefault((video, person_key(mention.person)), len(people)) if video >= 0 else -1
+        for video, mention in zip(videos.tolist(), rows.mentions, strict=True)
+    ]
+    given = _given_tracks(rows, boxes, np.array(person_of)[rows.mention_of])
+    tracks = whole_tracks(given, [video for video, _ in people], cache, str(file.path))
+    is_seen = [bool(np.isfinite(track.boxes).any()) for track in given]
+    kept = [at for at, person in enumerate(person_of) if person >= 0 and is_seen[person]]
+    if not kept:
+        raise InputError(f"{file.path} has no box in any of the cached videos. Add some")
+    return [rows.mentions[at]._replace(track=tracks[person_of[at]]) for at in kept], videos[kept]
+
+
+def _read_rows(file: LabelFile) -> _Rows:
+    table = find_table(file, _COLUMNS)
+    if table is None:
+        raise InputError(f"{file.path}: no header row. Write boxes like this:\n{_EXAMPLE_CSV}")
+    columns = {role: table.column(headings) for role, headings in _COLUMNS.items()}
+    if lacking := [role for role, at in columns.items() if at is None]:
+        raise table.error(
+            table.header_row,
+            f"no {first_few(lacking, limit=6)} among the columns {first_few(table.header, limit=9)}"
+            f". Write boxes like this, with times in seconds:\n{_EXAMPLE_CSV}",
+        )
+    video, person, time, *sides = taken = [at for at in columns.values() if at is not None]
+    sample = [cells for _, cells in islice(table.rows(), sheets.SAMPLE_ROWS)]
+    split, group = sheets.split_column(table, sample, taken), table.column(sheets.COLUMNS["group"])
+
+    mentions: list[Mention] = []
+    positions: dict[tuple[str, str, str, str], int] = {}
+    seconds: dict[str, float] = {}
+    integers, floats = array("q"), array("d")
+    for row, cells in rows_of_numbers(table):
+        written = [cells[at] for at in sides]
+        if not cells[time] and not any(written):
+            continue  # A video in which nobody is seen.
+        if not cells[video] or not cells[person]:
+            raise table.error(row, "the video or the person is empty. Give both on every row")
+        key = (
+            cells[video],
+            "" if split is None else parse_split(cells[split], table.path, row),
+            "" if group is None else cells[group],
+            cells[person],
+        )
+        if (position := positions.setdefault(key, len(positions))) == len(mentions):
+            mentions.append(Mention(*key, row))
+        if cells[time] not in seconds:
+            refuse_doubtful_comma(table, row, cells[time])
+            seconds[cells[time]] = parse_seconds(cells[time], table.path, row)
+        integers.extend((position, row))
+        floats.extend((seconds[cells[time]], *_parse_box(table, row, written)))
+    if not mentions:
+        raise InputError(f"{file.path} holds no boxes. Write them like this:\n{_EXAMPLE_CSV}")
+    mention_of, numbers = np.frombuffer(integers, np.int64).reshape(-1, 2).T
+    values = np.frombuffer(floats).reshape(-1, 5)
+    return _Rows(table, mentions, mention_of, numbers, values[:, 0], values[:, 1:])
+
+
+def _parse_box(table: Table, row: int, cells: list[str]) -> list[float]:
+    if all(map(is_empty, cells)):
+        return [math.nan] * 4
+    box = []
+    for cell in cells:
+        if "," in cell:
+            refuse_doubtful_comma(table, row, cell)
+        try:
+            box.append(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
+        except ValueError:
+            box.append(math.nan)
+        if not math.isfinite(box[-1]):
+            raise table.error(
+                row,
+                f"{quoted(cell)} is not a number. Give all four sides of a box, "
+                "or none where the person is absent",
+            )
+    if box == [-1] * 4:
+        return [math.nan] * 4
+    if box[2] <= box[0] or box[3] <= box[1]:
+        raise table.error(
+            row,
+            f"the box {', '.join(cells)} has no area. Give the top left corner and then the "
+            "bottom right one, not a width and a height",
+        )
+    return box
+
+
+def _as_fractions(
+    rows: _Rows, videos: Indices, shown_size: ShownSize | None
+) -> NDArray[np.float64]:
+    """The whole file is in fractions or in pixels. Rows of videos that are not cached are NaN."""
+    reach = rows.boxes.max(axis=1)
+    is_small, is_large = reach <= 1 + OVERHANG, reach > 1 + OVERHANG
+    sizes = np.ones((videos.max() + 2, 2))
+    sizes[-1] = np.nan
+    in_pixels = is_large.sum() > is_small.sum()
+    if in_pixels:
+        if reach[is_large].max() <= 2:  # No person is so small.
+            is_small = is_large
+        rows.refuse(
+            is_small,
+            lambda at: (
+                f"{rows.box(at)} is too small for pixels, and the file has boxes that are too "
+                "large for fractions of the picture. Give all boxes in one of the two"
+            ),
+        )
+        if shown_size is None:
+            raise InputError(
+                f"{rows.table.path} is in pixels, and the videos' sizes are not known. "
+                "Give boxes as fractions of the width and height"
+            )
+        for video in np.unique(videos[videos >= 0]).tolist():
+            sizes[video] = shown_size(video)
+    boxes = rows.boxes / np.tile(sizes[videos], 2)
+    is_outside = (boxes[:, :2] >= 1) | (boxes[:, 2:] <= 0)
+    is_overhanging = (boxes[:, :2] < -OVERHANG) | (boxes[:, 2:] > 1 + OVERHANG)
+
+    def problem(at: int) -> str:
+        if not in_pixels:
+            return (
+                f"{rows.box(at)} is far out of the picture, in a file whose boxes are fractions "
+                "from 0 to 1. Give all boxes as fractions, or all in pixels"
+            )
+        width, height = sizes[videos[at]]
+        return (
+            f"{rows.box(at)} is far out of the picture, which is {width:g}x{height:g}. If the "
+            "boxes were drawn at another size, give them as fractions of the width and height"
+        )
+
+    rows.refuse((is_outside | is_overhanging).any(axis=1), problem)
+    return boxes.clip(0, 1)
+
+
+def _given_tracks(rows: _Rows, boxes: NDArray[np.float64], people: Indices) -> list[Track]:
+    """Each person's rows in order of time, without repeats. `people` is -1 for rows to skip."""
+    times = rows.times_seconds.round(6)
+    order = np.lexsort((times, people))
+    order = order[people[order] >= 0]
+    earlier, later = order[:-1], order[1:]
+    repeats = (people[earlier] == people[later]) & (times[earlier] == times[later])
+    differs = ~np.isclose(boxes[earlier], boxes[later], equal_nan=True).all(axis=1)
+    is_second = np.zeros(len(times), bool)
+    is_second[later[repeats & differs]] = True
+    rows.refuse(
+        is_second,
+        lambda at: (
+            f"person {quoted(rows.mentions[rows.mention_of[at]].person)} has another box at "
+            f"{times[at]:g} s. Give each person in a video a name or number of their own"
+        ),
+    )
+    order = order[np.append(True, ~repeats)]
+    parts = np.split(order, np.flatnonzero(np.diff(people[order])) + 1)
+    return [Track(times[part], boxes[part].astype(np.float32)) for part in parts]
