@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -64,6 +64,7 @@ def extract_features(
     out: str | Path = "features",
     options: ExtractOptions = ExtractOptions(),
     *,
+    stills: bool = False,
     device: str | None = None,
     workers: int | None = None,
     shard: tuple[int, int] | None = None,
@@ -72,8 +73,9 @@ def extract_features(
 ) -> ExtractionSummary:
     """Bring the cache in the folder `out` up to date with these videos.
 
-    `videos` are folders, videos or text files of paths. `shard=(I, N)` does the I-th of N parts,
-    counting from 1. `ray` is "local", or the address of a Ray cluster that does the work.
+    `videos` are folders, videos or text files of paths. With `stills` they are pictures, each
+    stored as a video of one frame. `shard=(I, N)` does the I-th of N parts, counting from 1.
+    `ray` is "local", or the address of a Ray cluster that does the work.
     A video that fails is logged and listed in the summary, and the rest go on.
     Whatever ends the run, finished work is kept.
     """
@@ -81,9 +83,11 @@ def extract_features(
         raise InputError(f"--shard is {shard[0]}/{shard[1]}: give I/N with I from 1 to N.")
     if ray is not None:
         check_ray_options(ray, device)
+    if stills:
+        options = replace(options, sampling=replace(options.sampling, stills=True))
     out = Path(out)
     sources = [videos] if isinstance(videos, str | os.PathLike) else videos
-    found = find_videos([Path(source) for source in sources])
+    found = find_videos([Path(source) for source in sources], stills=options.sampling.stills)
     require_cache_or_empty(out)
     unreadable: list[DamagedShardError] = []
     cache = FeatureCache(out, merge(read_folder(out, unreadable.append)))

@@ -180,9 +180,13 @@ class _Batch:
     """Collects frames of any jobs, and keeps each job's ending behind its frames."""
 
     def __init__(self, network: "FeatureNetwork") -> None:
-        size = network.settings.preprocessing.geometry.size_pixels
+        geometry = network.settings.preprocessing.geometry
         self._network = network
-        self._pixels = np.empty((network.batch_frames, size, size, 3), np.uint8)
+        self._shape = (geometry.size_pixels, geometry.size_pixels, 3)
+        self._crop_count = geometry.crop_count
+        frame_count = max(network.batch_frames // self._crop_count, 1)
+        crops = (self._crop_count,) if geometry.ten_crops else ()
+        self._pixels = np.empty((frame_count, *crops, *self._shape), np.uint8)
         self._count = 0
         self._started = 0.0
         self._waiting: list[_Share | Finished | Failed] = []
@@ -214,7 +218,7 @@ class _Batch:
             yield from self.run()
 
     def run(self) -> Iterator[FeatureEvent]:
-        features = self._network(self._pixels[: self._count]) if self._count else np.empty(0)
+        features = self._features() if self._count else np.empty(0)
         waiting, self._waiting, self._count = self._waiting, [], 0
         for item in waiting:
             job_index = item.job_index
@@ -229,6 +233,14 @@ class _Batch:
             elif job_index not in self._rejected:
                 rows = features[item.rows]
                 yield Rows(job_index, item.times_seconds, rows, item.planned_count, item.damage)
+
+    def _features(self) -> np.ndarray:
+        features = self._network(self._pixels[: self._count].reshape(-1, *self._shape))
+        if self._crop_count == 1:
+            return features
+        with np.errstate(invalid="ignore"):  # Infinities are refused afterwards.
+            crops = features.reshape(self._count, self._crop_count, -1)
+            return crops.mean(1, np.float32).astype(np.float16)
 
 
 def _with_pauses(events: Iterator[Event]) -> Generator[Event | None, None, None]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from extract.errors import InputError
 
 Layer = Literal["fc7", "logits"]
-Crop = Literal["full", "centre"]
+Crop = Literal["full", "centre", "ten"]
 Precision = Literal["auto", "fp32", "8bit"]
 
 MAX_FRAMES_PER_SECOND = 1000
@@ -22,9 +22,15 @@ class Sampling:
 
     frames_per_second: float | None = None
     frame_count: int | None = None
+    stills: bool = False
+    """The files are pictures, each taken as a video of one frame."""
 
     def __post_init__(self) -> None:
         rate, count = self.frames_per_second, self.frame_count
+        if self.stills:
+            if rate is not None or count not in (None, 1):
+                raise InputError("--images takes each picture once: leave --fps and --frames out.")
+            count = 1
         if rate is not None and count is not None:
             raise InputError(f"--fps {rate} and --frames {count} exclude each other: give one.")
         if rate is not None:
@@ -42,6 +48,8 @@ class Sampling:
 
     def describe(self) -> str:
         """The sampling in words, with the option that asks for it."""
+        if self.stills:
+            return "still pictures (--images)"
         if self.frames_per_second is not None:
             return f"an exact grid (--fps {self.frames_per_second:.15g})"
         if self.frame_count is not None:
@@ -57,6 +65,18 @@ class Geometry:
     short_side_pixels: int | None = None
     """Resize the short side to this and crop the centre. None squeezes the whole picture."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    ten_crops: bool = False
+    """Take the four corners and the centre, and their mirrors. A row is their mean feature."""
+
+    @property
+    def crop(self) -> Crop:
+        """The value of --crop that asks for this."""
+        return "ten" if self.ten_crops else "full" if self.short_side_pixels is None else "centre"
+
+    @property
+    def crop_count(self) -> int:
+        """How many inputs the network is given for one frame."""
+        return 10 if self.ten_crops else 1
 
 
 @dataclass(frozen=True)
@@ -70,11 +90,11 @@ class Preprocessing:
     def describe(self) -> str:
         """The whole recipe in words."""
         size, short_side = self.geometry.size_pixels, self.geometry.short_side_pixels
-        picture = (
-            f"whole picture at {size} px (--crop full)"
-            if short_side is None
-            else f"centre {size} px of {short_side} (--crop centre)"
-        )
+        picture = {
+            "full": f"whole picture at {size} px (--crop full)",
+            "centre": f"centre {size} px of {short_side} (--crop centre)",
+            "ten": f"ten crops of {size} px from {short_side or size} (--crop ten)",
+        }[self.geometry.crop]
         return f"{picture}, {self.geometry.interpolation}, mean {self.mean}, std {self.std}"
 
 
@@ -115,12 +135,22 @@ class FeatureSettings:
         """What compatible features share of their precision."""
         return "float" if self.precision in FLOAT_PRECISIONS else self.precision
 
+    @property
+    def format_version(self) -> int:
+        """The oldest version of shard or model whose readers do not mistake these features."""
+        return 2 if self.preprocessing.geometry.ten_crops else 1
+
     def to_json(self) -> dict[str, Any]:
         """The form stored in shards and models."""
         stored = asdict(self)
         stored["preprocessing"].update(
             mean=list(self.preprocessing.mean), std=list(self.preprocessing.std)
         )
+        # What is not in use is left out, so that equal features have equal JSON in every release.
+        geometry, sampling = stored["preprocessing"]["geometry"], stored["sampling"]
+        for part, key in (geometry, "ten_crops"), (sampling, "stills"):
+            if not part[key]:
+                del part[key]
         return stored
 
     @classmethod
@@ -140,11 +170,16 @@ class FeatureSettings:
                         _field(geometry, "size_pixels", int),
                         _field(geometry, "short_side_pixels", int, type(None)),
                         _field(geometry, "interpolation", str),
+                        bool(geometry.get("ten_crops")),
                     ),
                     mean=_colour(recipe["mean"]),
                     std=_colour(recipe["std"]),
                 ),
-                sampling=Sampling(sampling["frames_per_second"], sampling["frame_count"]),
+                sampling=Sampling(
+                    sampling["frames_per_second"],
+                    sampling["frame_count"],
+                    bool(sampling.get("stills")),
+                ),
                 precision=_field(stored, "precision", str),
             )
         except KeyError as error:
@@ -179,7 +214,7 @@ class FeatureSettings:
 
     def describe(self) -> str:
         """One line for people."""
-        crop = "full" if self.preprocessing.geometry.short_side_pixels is None else "centre"
+        crop = self.preprocessing.geometry.crop
         return (
             f"{self._describe_weights()}, layer {self.layer}, crop {crop}, {self.precision}, "
             f"{self.sampling.describe()}"

@@ -160,7 +160,7 @@ class Model:
                 "cannot read videos. Make features the same way, and name them with --features"
             )
         settings = self.settings
-        if options.frames_per_second is not None:
+        if options.frames_per_second is not None or settings.sampling.stills:
             settings = replace(settings, sampling=Sampling(options.frames_per_second))
         device = choose_device(options.device)
         results = stream_features(

@@ -29,7 +29,7 @@ from milhead.output_paths import partial_beside
 from milhead.scoring import Reading
 from milhead.stopping import Checkpoint
 
-FORMAT, VERSION = "milhead-model", 1
+FORMAT, VERSION = "milhead-model", 2
 _PART = re.compile(r"[a-z]+-(?P<digest>[0-9a-f]{16})\.(safetensors|json)")
 
 
@@ -156,7 +156,7 @@ def _to_json(model: Model, files: dict[str, str]) -> dict[str, Any]:
         from_model = Path(os.path.relpath(cache_path, model.folder.resolve()))
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": model.settings.format_version if model.settings else 1,
         "files": files,
         "tags": model.tags,
         "thresholds": model.thresholds.tolist(),

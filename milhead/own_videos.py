@@ -11,6 +11,11 @@ from milhead.model_files import load_known_videos
 
 def own_videos(model: Model) -> tuple[list[VideoFile], Collection]:
     """The model's labelled videos, where they were last seen. One that has gone fails when read."""
+    if model.settings and model.settings.sampling.stills:
+        raise InputError(
+            f"The model in {model.folder} was trained on still pictures, so it has no videos of "
+            "its own. Give videos with --videos"
+        )
     known, roots = load_known_videos(model), model.training.video_roots
     names = known.labels.videos
     paths = [

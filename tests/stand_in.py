@@ -13,11 +13,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from extract.settings import Geometry
 from tests.shards import SETTINGS
 
 
 def resolve_settings(options):
-    return replace(SETTINGS, layer=options.layer, sampling=options.sampling)
+    recipe = SETTINGS.preprocessing
+    if options.crop == "ten":
+        recipe = replace(recipe, geometry=Geometry(32, 40, ten_crops=True))
+    return replace(SETTINGS, layer=options.layer, preprocessing=recipe, sampling=options.sampling)
 
 
 class StandInNetwork:

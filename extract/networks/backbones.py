@@ -28,6 +28,7 @@ from extract.settings import (
     FeatureSettings,
     Geometry,
     Preprocessing,
+    Sampling,
 )
 
 RANDOM = "random"
@@ -164,6 +165,8 @@ class Checkpoint:
             recipe = _RECIPES_BY_DIGEST.get(self.digest, _TORCHVISION_RECIPE)
         if self.options.crop == "centre":
             return recipe
+        if self.options.crop == "ten":
+            return replace(recipe, geometry=replace(recipe.geometry, ten_crops=True))
         return replace(recipe, geometry=replace(recipe.geometry, short_side_pixels=None))
 
     @cached_property
@@ -269,12 +272,12 @@ def resolve_settings(options: ExtractOptions) -> FeatureSettings:
 
 
 def options_for(settings: FeatureSettings, weights: str | None = None) -> ExtractOptions:
-    """Options that make compatible features again. `weights` says where a moved file is now."""
+    """Options that make compatible features of videos. `weights` says where a moved file is."""
     return ExtractOptions(
         backbone=settings.backbone,
         weights=weights or settings.weights,
         layer=settings.layer,
-        crop="full" if settings.preprocessing.geometry.short_side_pixels is None else "centre",
+        crop=settings.preprocessing.geometry.crop,
         precision="auto" if settings.precision in FLOAT_PRECISIONS else "8bit",
-        sampling=settings.sampling,
+        sampling=Sampling() if settings.sampling.stills else settings.sampling,
     )

@@ -223,8 +223,9 @@ class _Compactor:
         times = np.concatenate([[], *(cache.times_seconds(video) for video in videos)])
         self._stamp = max(time.time_ns(), self._stamp + 1)
         path = new_shard_path(cache.path, self._stamp, self._mark)
-        assert like.settings_json is not None
-        head = build_head(like.settings_json, index, times, cache.feature_dim)
+        assert like.settings and like.settings_json
+        version = like.settings.format_version
+        head = build_head(like.settings_json, index, times, cache.feature_dim, version)
         write_file(path, head, [partial(cache.features, video) for video in videos])
         self._summary.written_count += 1
         self._summary.freed_bytes -= _size_bytes(path)

@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 
 FORMAT = "milhead-features"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The highest that is read. A shard is given the lowest that its settings allow."""
 
 FEATURE_TYPE = np.dtype("<f2")
 TIME_TYPE = np.dtype("<f8")

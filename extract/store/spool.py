@@ -137,12 +137,17 @@ class Spool:
 
 def spool_kind(settings: FeatureSettings) -> str:
     """Equal for settings whose rows may share a video."""
+    recipe, sampling = settings.preprocessing, settings.sampling
+    geometry = recipe.geometry
     identity = (
         settings.weights_digest,
         settings.layer,
-        astuple(settings.preprocessing),
-        astuple(settings.sampling),
+        (astuple(geometry)[:3], recipe.mean, recipe.std),
+        (sampling.frames_per_second, sampling.frame_count),
         settings.precision_kind,
+        # Only what is in use is added, so that the spools of earlier releases are found.
+        *["ten crops"] * geometry.ten_crops,
+        *["stills"] * sampling.stills,
     )
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 

@@ -83,6 +83,7 @@ class ShardWriter:
             self._build_index(entries, sightings),
             np.concatenate([[], *(entry.times_seconds for entry in entries)]),
             self.feature_dim,
+            self.settings.format_version,
         )
         write_file(path, head, [entry.features for entry in entries], self._publish)
         return path
@@ -163,7 +164,11 @@ def incompatible(folder: Path, differences: list[str]) -> InputError:
 
 
 def build_head(
-    settings_json: bytes, index: dict[str, np.ndarray], times_seconds: np.ndarray, feature_dim: int
+    settings_json: bytes,
+    index: dict[str, np.ndarray],
+    times_seconds: np.ndarray,
+    feature_dim: int,
+    format_version: int = 1,
 ) -> tuple[bytes, int]:
     """A shard but for its features, which come last, and the byte at which they start.
 
@@ -174,7 +179,7 @@ def build_head(
     # The 1.8 format is the oldest whose own structures have checksums.
     with h5py.File(image, "w", libver=("v108", "v108")) as file:
         file.attrs["format"] = np.bytes_(layout.FORMAT)
-        file.attrs["format_version"] = np.int64(layout.FORMAT_VERSION)
+        file.attrs["format_version"] = np.int64(format_version)
         file.attrs["settings"] = np.bytes_(settings_json)
         file.attrs["checksum"] = np.uint32(layout.index_checksum(settings_json, index))
         features = file.create_dataset("features", (row_count, feature_dim), layout.FEATURE_TYPE)

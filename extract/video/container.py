@@ -31,7 +31,7 @@ class Container:
 
     def _open(self) -> None:
         with ExitStack() as stack:
-            file = stack.enter_context(_open_file(self.path, self.on_progress))
+            file = stack.enter_context(open_file(self.path, self.on_progress))
             self._input = stack.enter_context(_open_input(file))
             self.format = self._input.format
             self.family = self.format.name.split(",")[0]
@@ -96,7 +96,8 @@ class _File(io.FileIO):
             return -1  # FFmpeg tries impossible positions, and expects a code in return.
 
 
-def _open_file(path: Path, on_progress: Callable[[], None]) -> _File:
+def open_file(path: Path, on_progress: Callable[[], None] = lambda: None) -> _File:
+    """Raises InputError unless it is an ordinary file, readable and not empty."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

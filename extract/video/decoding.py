@@ -1,6 +1,6 @@
 """Reading the sampled frames of one video."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from extract.errors import InputError
 from extract.settings import Geometry, Sampling
 from extract.video.container import Container, check_picture_size
+from extract.video.cropping import WHOLE_PICTURE, Box
 from extract.video.fetching import FrameFetcher
 from extract.video.lanes import interleave
 from extract.video.packets import read_packet_table
@@ -21,8 +22,10 @@ from extract.video.seeking import INDEXED_FORMATS
 
 _MOST_INDEXED_PACKETS = 2_000_000  # Each thread holds the file's index, at about 50 bytes a packet.
 
-_Picture = tuple[int, NDArray[np.uint8]]
-"""A converted frame, and the number of the packet whose time it has."""
+_Picture = tuple[int, list[NDArray[np.uint8]]]
+"""The number of the packet whose time a frame has, and the frame's converted boxes."""
+_Boxes = dict[int, Sequence[Box]]
+"""By packet. Of any other packet, the whole picture is taken."""
 
 
 class VideoReader:
@@ -83,45 +86,58 @@ class VideoReader:
         return self.read(select_frames(self.timeline, sampling), geometry, after_seconds)
 
     def read(
-        self, selection: Selection, geometry: Geometry, after_seconds: float | None = None
+        self,
+        selection: Selection,
+        geometry: Geometry,
+        after_seconds: float | None = None,
+        boxes: Sequence[Box] | None = None,
     ) -> Iterator[tuple[float, NDArray[np.uint8]]]:
-        """Any selection from `timeline`. Frames that are lost to damage are left out."""
+        """Any selection from `timeline`. Frames that are lost to damage are left out.
+
+        With `boxes`, one for each time of a grid, those parts take the place of whole pictures.
+        """
         last_seconds = -np.inf if after_seconds is None else after_seconds
         first = selection.times_seconds.searchsorted(last_seconds, "right")
         frames, times = selection.frames[first:], selection.times_seconds[first:]
         starts = np.flatnonzero(np.diff(frames, prepend=-1))
         ends = np.append(starts[1:], len(frames))
-        fetched = self._fetch(self._packets[frames[starts]], geometry)
+        packets, wanted = self._packets[frames[starts]], {}
+        if boxes is not None:
+            spans = zip(packets.tolist(), starts + first, ends + first, strict=False)
+            wanted = {packet: boxes[start:end] for packet, start, end in spans}
+        fetched = self._fetch(packets, geometry, wanted)
         for start, end, decoded in zip(starts, ends, fetched, strict=False):
             if decoded is None:
                 continue
-            packet, pixels = decoded
+            packet, parts = decoded
             stands_for = times[start:end].tolist() if selection.is_grid else [self._time_of(packet)]
             if stands_for[0] > last_seconds and stands_for[0] >= 0:
-                for last_seconds in stands_for:
-                    yield last_seconds, pixels
+                for at, last_seconds in enumerate(stands_for):
+                    yield last_seconds, parts[0 if boxes is None else at]
         if last_seconds == -np.inf and len(frames):
             raise InputError("none of its frames can be decoded: it is damaged or encrypted")
 
-    def _fetch(self, packets: NDArray[np.intp], geometry: Geometry) -> Iterator[_Picture | None]:
+    def _fetch(
+        self, packets: NDArray[np.intp], geometry: Geometry, boxes: _Boxes
+    ) -> Iterator[_Picture | None]:
         """The groups of pictures are dealt out in turn, where the format lets threads seek."""
         table = self._table
         places, groups = np.unique(table.keyframe_for(packets), return_inverse=True)
         count = min(self._threads, len(places), _MOST_INDEXED_PACKETS // len(table.sizes))
         is_quick = np.array_equal(packets, table.keyframes[places])
         if count < 2 or is_quick or self._container.family not in INDEXED_FORMATS:
-            yield from self._pictures(self._container, self._fetcher, packets, geometry)
+            yield from self._pictures(self._container, self._fetcher, packets, geometry, boxes)
             return
         turns = groups % count
         with ExitStack() as stack:
+            shares = (np.append(packets[0], packets[turns == n]) for n in range(count))
             lanes = [
-                stack.enter_context(closing(self._lane(packets[0], packets[turns == n], geometry)))
-                for n in range(count)
+                stack.enter_context(closing(self._lane(share, geometry, boxes))) for share in shares
             ]
             yield from interleave(lanes, turns.tolist())
 
     def _lane(
-        self, first: np.intp, packets: NDArray[np.intp], geometry: Geometry
+        self, packets: NDArray[np.intp], geometry: Geometry, boxes: _Boxes
     ) -> Generator[_Picture | None, None, None]:
         """Some of the pictures, from the file opened again.
 
@@ -130,7 +146,7 @@ class VideoReader:
         with closing(Container(self._container.path, self._container.on_progress)) as container:
             fetcher = FrameFetcher(container, self._table)
             self._fetchers.append(fetcher)
-            pictures = self._pictures(container, fetcher, np.append(first, packets), geometry)
+            pictures = self._pictures(container, fetcher, packets, geometry, boxes)
             next(pictures)
             yield from pictures
 
@@ -140,25 +156,31 @@ class VideoReader:
         fetcher: FrameFetcher,
         packets: NDArray[np.intp],
         geometry: Geometry,
+        boxes: _Boxes,
     ) -> Iterator[_Picture | None]:
         convert = PictureConverter(geometry)
-        for decoded in fetcher.fetch(packets):
-            yield decoded and (decoded[0], self._convert(container, convert, decoded[1]))
+        for decoded, asked in zip(fetcher.fetch(packets), packets, strict=False):
+            wanted = boxes.get(asked, [WHOLE_PICTURE])
+            yield decoded and (decoded[0], self._convert(container, convert, decoded[1], wanted))
 
     def _convert(
-        self, container: Container, convert: PictureConverter, frame: av.VideoFrame
-    ) -> NDArray[np.uint8]:
+        self,
+        container: Container,
+        convert: PictureConverter,
+        frame: av.VideoFrame,
+        boxes: Sequence[Box],
+    ) -> list[NDArray[np.uint8]]:
         check_picture_size(frame.width, frame.height)
         aspect = self._container_aspect or container.stream.codec_context.sample_aspect_ratio
         try:
-            pixels = convert(frame, float(aspect or 1))
+            parts = convert.regions(frame, float(aspect or 1), boxes)
         except av.FFmpegError as error:
             raise InputError(
                 f"its {frame.format.name} picture cannot be converted to RGB ({error.strerror})"
             ) from error
         if self.shown_size_pixels == (0, 0):
             self.shown_size_pixels = convert.shown_size_pixels(frame, float(aspect or 1))
-        return pixels
+        return parts
 
     def _time_of(self, packet: int) -> float:
         return float((self._table.times_seconds[packet] - self._origin_seconds).round(9))

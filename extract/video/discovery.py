@@ -19,8 +19,9 @@ VIDEO_SUFFIXES = _suffixes(
     "wmv wtv xvid y4m"
 )
 AUDIO_SUFFIXES = _suffixes("aac ac3 aif aiff amr flac m4a m4b mka mp2 mp3 oga opus wav wma")
-_MEDIA_SUFFIXES = VIDEO_SUFFIXES | AUDIO_SUFFIXES
-STILL_SUFFIXES = _suffixes("avif bmp heic heif jpeg jpg png tif tiff webp")
+STILL_SUFFIXES = _suffixes("avif bmp heic heif jfif jp2 jpeg jpg pgm png ppm tif tiff webp")
+PICTURE_SUFFIXES = STILL_SUFFIXES | {".gif"}
+"""What a search for stills takes. A GIF is a video or a picture, as it is asked for."""
 LIST_SUFFIXES = _suffixes("csv list lst text txt")
 # Previews and deleted files that storage systems keep beside the real ones.
 SYSTEM_FOLDERS = frozenset(
@@ -48,34 +49,30 @@ class VideoSet:
     """Names of the audio files in searched folders, which the user should hear of."""
 
 
-def find_videos(sources: Sequence[Path]) -> VideoSet:
+def find_videos(sources: Sequence[Path], *, stills: bool = False) -> VideoSet:
     """The videos in folders (searched recursively), in text files of paths, and given directly.
 
     A listed file that is missing or is no video is kept, so that it fails by name when read.
+    With `stills`, pictures are looked for instead.
     """
+    suffixes = PICTURE_SUFFIXES if stills else VIDEO_SUFFIXES
     folders: list[str] = []
     files: list[str] = []
     for source in sources:
         try:
-            for path in _expand(_absolute(source)):
+            for path in _expand(_absolute(source), stills):
                 # A listed video is not looked at: each task of a job array reads the whole list.
-                is_listed = (
-                    _suffix(str(source)) in LIST_SUFFIXES and _suffix(path) in VIDEO_SUFFIXES
-                )
+                is_listed = _suffix(str(source)) in LIST_SUFFIXES and _suffix(path) in suffixes
                 is_folder = not is_listed and os.path.isdir(path)  # noqa: PTH112
                 (folders if is_folder else files).append(path)
         except OSError as error:
             raise InputError(f"{_printable(source)}: {error.strerror}. Check the path.") from error
-    found = [path for folder in folders for path in _search(folder)]
+    sought = suffixes if stills else suffixes | AUDIO_SUFFIXES
+    found = [path for folder in folders for path in _search(folder, sought)]
     audio = [path for path in found if _suffix(path) in AUDIO_SUFFIXES]
-    videos = {*files, *(path for path in found if _suffix(path) in VIDEO_SUFFIXES)}
+    videos = {*files, *(path for path in found if _suffix(path) in suffixes)}
     if not videos:
-        raise InputError(
-            f"No videos in {', '.join(map(_printable, sources)) or 'an empty list of paths'}"
-            f"{' (only audio, which has no picture)' if audio else ''}. "
-            "Folders are searched for .mp4, .mov, .mkv, .avi, .webm and other video suffixes; "
-            "give any other file by its own path, or in a .txt file with one path a line."
-        )
+        raise _nothing_found(sources, folders, stills, bool(audio))
     root = _common_folder({*folders, *(path.rpartition(os.sep)[0] + os.sep for path in files)})
     prefix_length = len(root.rstrip(os.sep)) + 1
 
@@ -90,7 +87,25 @@ def find_videos(sources: Sequence[Path]) -> VideoSet:
     )
 
 
-def _expand(source: str) -> list[str]:
+def _nothing_found(
+    sources: Sequence[Path], folders: list[str], stills: bool, has_audio: bool
+) -> InputError:
+    places = ", ".join(map(_printable, sources)) or "an empty list of paths"
+    others = VIDEO_SUFFIXES if stills else STILL_SUFFIXES
+    note = " (only audio, which has no picture)" if has_audio else ""
+    if any(any(_search(folder, others)) for folder in folders):
+        note = " (only still pictures, which are for `extract --images`)"
+        note = " (only videos, which are for --videos)" if stills else note
+    usual = ".mp4, .mov, .mkv, .avi, .webm and other video"
+    usual = ".jpg, .png, .webp, .tif and other picture" if stills else usual
+    return InputError(
+        f"No {'pictures' if stills else 'videos'} in {places}{note}. "
+        f"Folders are searched for {usual} suffixes; "
+        "give any other file by its own path, or in a .txt file with one path a line."
+    )
+
+
+def _expand(source: str, stills: bool) -> list[str]:
     """The paths that one source stands for."""
     path = Path(source)
     path.stat()
@@ -98,8 +113,11 @@ def _expand(source: str) -> list[str]:
         return [source]
     if not path.is_file():
         raise InputError(f"{_printable(source)} is a pipe or a device. Save it as a file first.")
-    if _suffix(source) in STILL_SUFFIXES:
-        raise InputError(f"{_printable(source)} is a still picture. Give a video or a folder.")
+    if _suffix(source) in STILL_SUFFIXES and not stills:
+        raise InputError(
+            f"{_printable(source)} is a still picture. Give a video or a folder; "
+            "pictures are for `extract --images`."
+        )
     return _read_list(path) if _suffix(source) in LIST_SUFFIXES else [source]
 
 
@@ -121,13 +139,13 @@ def _read_list(path: Path) -> list[str]:
     if paths and not any(map(os.path.lexists, paths)):
         raise InputError(
             f"{_printable(path)}: none of its lines is an existing path; the first gives "
-            f"{_printable(paths[0])[:300]!r}. Write one video's path on each line."
+            f"{_printable(paths[0])[:300]!r}. Write one file's path on each line."
         )
     return paths
 
 
-def _search(top: str) -> Iterator[str]:
-    """Video and audio files below a folder. A link to a folder above itself is not followed."""
+def _search(top: str, suffixes: frozenset[str]) -> Iterator[str]:
+    """Such files below a folder. A link to a folder above itself is not followed."""
     waiting: deque[tuple[str, frozenset[str]]] = deque([(top, frozenset())])
     while waiting:
         folder, above = waiting.popleft()
@@ -147,7 +165,7 @@ def _search(top: str) -> Iterator[str]:
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
                 if entry.name not in SYSTEM_FOLDERS:
                     waiting.append((entry.path, above | {real}))
-            elif _suffix(entry.name) in _MEDIA_SUFFIXES and (entry.is_symlink() or entry.is_file()):
+            elif _suffix(entry.name) in suffixes and (entry.is_symlink() or entry.is_file()):
                 yield entry.path  # A broken link is kept, to fail by name.
 
 

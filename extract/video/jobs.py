@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extract.settings import Geometry, Sampling
+from extract.video.cropping import Box
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class DecodeJob:
     """Only the sampled frames later than this, to resume inside a long video."""
     times_seconds: tuple[float, ...] | None = None
     """In place of the sampling: the frame on screen at each of these rising times."""
+    boxes: tuple[Box, ...] | None = None
+    """For each of those times, which may then repeat: the part of the picture to take."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Frames:
     job_index: int
     times_seconds: NDArray[np.float64]
     pixels: NDArray[np.uint8]
-    """RGB [frames, size, size, 3]."""
+    """RGB [frames, size, size, 3], or with ten crops [frames, 10, size, size, 3]."""
     planned_count: int
     """How many frames the whole job should give. A damaged video may give fewer."""
     damage: str | None = None

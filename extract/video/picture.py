@@ -1,6 +1,7 @@
 """From a decoded frame to the network's square input, looking as it does in a player."""
 
 import struct
+from collections.abc import Sequence
 
 import av
 import numpy as np
@@ -9,6 +10,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
 from extract.settings import Geometry
+from extract.video.cropping import WHOLE_PICTURE, Box, cut_input, plan_resize
 from extract.video.tonemapping import HDR_TRANSFERS, tone_map
 
 _FILTERS = {"bilinear": Interpolation.BILINEAR, "bicubic": Interpolation.BICUBIC}
@@ -18,8 +20,8 @@ _PLANAR_SOURCES = frozenset({"yuv420p", "yuvj420p", "yuv422p", "yuvj422p"})
 # are mostly wrong tags; players take them as unspecified, which means BT.601.
 _KNOWN_MATRICES = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
 _UNSPECIFIED = 2
-# Of a picture longer than this many squares, only the middle is resized before cropping.
-_LONGEST_SQUARES = 8
+
+_Orientation = tuple[bool, int, int]
 
 
 class PictureConverter:
@@ -32,30 +34,45 @@ class PictureConverter:
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         self._to_packed, self._to_planar, self._scaler = (VideoReformatter() for _ in range(3))
-        self._orientation: tuple[bool, int, int] | None = None
+        self._orientation: _Orientation | None = None
 
     def __call__(self, frame: av.VideoFrame, pixel_aspect: float = 1.0) -> NDArray[np.uint8]:
-        """uint8 RGB [size, size, 3]. `pixel_aspect` is a stored pixel's width over its height."""
+        """uint8 RGB, as `cut_input` gives. `pixel_aspect` is a stored pixel's width over height."""
+        return self.regions(frame, pixel_aspect, [WHOLE_PICTURE])[0]
+
+    def regions(
+        self, frame: av.VideoFrame, pixel_aspect: float, boxes: Sequence[Box]
+    ) -> list[NDArray[np.uint8]]:
+        """Each box, cut from the frame at its full size and then treated as a picture."""
         if self._orientation is None:
             self._orientation = _read_orientation(frame)
-        is_transposed, row_step, column_step = self._orientation
-        size = self._geometry.size_pixels
-        width, height = _resized_size(frame.width * pixel_aspect, frame.height, self._geometry)
-        columns, width = _middle(frame.width, width, _LONGEST_SQUARES * min(width, height))
-        rows, height = _middle(frame.height, height, _LONGEST_SQUARES * min(width, height))
-        # The picture is turned last, when it is small, so the crop is placed as if it had been.
-        x_step, y_step = (row_step, column_step) if is_transposed else (column_step, row_step)
-        left, top = _crop_start(width, size, x_step), _crop_start(height, size, y_step)
+        planes, inputs = self._rgb_planes(frame), {}
+        for box in set(boxes):
+            window = _stored_window(box, frame.width, frame.height, self._orientation)
+            parts = [plane[window] for plane in planes]
+            inputs[box] = self._input(frame, parts, pixel_aspect, self._orientation)
+        return [inputs[box] for box in boxes]
 
-        pixels = np.empty((size, size, 3), np.uint8)
-        for channel, plane in enumerate(self._rgb_planes(frame)):
-            if frame.interlaced_frame and frame.height < 2 * height:
+    def _input(
+        self,
+        frame: av.VideoFrame,
+        planes: list[NDArray[np.uint8]],
+        pixel_aspect: float,
+        orientation: _Orientation,
+    ) -> NDArray[np.uint8]:
+        is_transposed, row_step, column_step = orientation
+        stored_height, stored_width = planes[0].shape
+        rows, columns, width, height = plan_resize(
+            stored_width, stored_height, pixel_aspect, self._geometry
+        )
+        resized = np.empty((width, height, 3) if is_transposed else (height, width, 3), np.uint8)
+        for channel, plane in enumerate(planes):
+            if frame.interlaced_frame and 1 < stored_height < 2 * height:
                 plane = _blend_fields(plane)  # Any stronger reduction blends them by itself.
-            resized = self._resize(plane[rows, columns], width, height)
-            square = resized[top : top + size, left : left + size]
-            pixels[..., channel] = (square.T if is_transposed else square)[
-                ::row_step, ::column_step
-            ]
+            # The picture is turned last, when it is small.
+            small = self._resize(plane[rows, columns], width, height)
+            resized[..., channel] = (small.T if is_transposed else small)[::row_step, ::column_step]
+        pixels = cut_input(resized, self._geometry)
         if frame.color_trc in HDR_TRANSFERS:
             return tone_map(pixels / np.float32(255), frame.color_trc, frame.color_primaries)
         return pixels
@@ -96,31 +113,24 @@ def _blend_fields(plane: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return ((padded[:-2] + 2 * padded[1:-1] + padded[2:] + 2) // 4).astype(np.uint8)
 
 
-def _middle(stored_length: int, resized_length: int, longest: int) -> tuple[slice, int]:
-    """The part of an axis to resize, and its length afterwards."""
-    if resized_length <= longest:
-        return slice(None), resized_length
-    kept = max(round(stored_length * longest / resized_length), 1)
-    start = (stored_length - kept) // 2
-    return slice(start, start + kept), longest
+def _stored_window(
+    box: Box, width: int, height: int, orientation: _Orientation
+) -> tuple[slice, slice]:
+    """The rows and columns of the stored picture that are shown in the box: at least one each."""
+    is_transposed, row_step, column_step = orientation
+    left, top, right, bottom = box
+    down = (top, bottom) if row_step > 0 else (1 - bottom, 1 - top)
+    across = (left, right) if column_step > 0 else (1 - right, 1 - left)
+
+    def span(start: float, end: float, length: int) -> slice:
+        first = min(max(round(start * length), 0), length - 1)
+        return slice(first, max(round(end * length), first + 1))
+
+    rows, columns = (across, down) if is_transposed else (down, across)
+    return span(*rows, height), span(*columns, width)
 
 
-def _resized_size(width: float, height: float, geometry: Geometry) -> tuple[int, int]:
-    """The whole picture's size before cropping, rounded as torchvision's Resize does."""
-    if geometry.short_side_pixels is None:
-        return geometry.size_pixels, geometry.size_pixels
-    short = max(geometry.short_side_pixels, geometry.size_pixels)
-    long = int(short * max(width, height) / min(width, height))
-    return (short, long) if width <= height else (long, short)
-
-
-def _crop_start(length: int, size: int, step: int) -> int:
-    """Where torchvision's CenterCrop starts, along an axis that may be shown reversed."""
-    start = round((length - size) / 2)
-    return start if step > 0 else length - size - start
-
-
-def _read_orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
+def _read_orientation(frame: av.VideoFrame) -> _Orientation:
     """Whether to transpose, and then the direction (1 or -1) of the rows and of the columns."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:

@@ -17,6 +17,7 @@ import numpy as np
 
 from extract.errors import InputError
 from extract.video.decoding import VideoReader
+from extract.video.discovery import STILL_SUFFIXES
 from extract.video.jobs import DecodeJob, Event, Failed, Finished, Frames
 from extract.video.sampling import frames_at, select_frames
 
@@ -55,9 +56,11 @@ def serve() -> None:
     gc.freeze()
     send(None)
     while True:
-        for event in _decode(*jobs.get(), on_progress):
+        index, job, threads = jobs.get()
+        for event in _decode(index, job, threads, on_progress):
             send(event)
-        gc.collect()  # PyAV's objects form cycles, which hold on to whole pictures.
+        if not job.sampling.stills:
+            gc.collect()  # PyAV's objects form cycles, which hold on to whole pictures.
 
 
 def _receive(jobs: SimpleQueue[tuple[int, DecodeJob, int]]) -> None:
@@ -72,20 +75,39 @@ def _decode(
     index: int, job: DecodeJob, threads: int, on_progress: Callable[[], None]
 ) -> Iterator[Event]:
     try:
-        with VideoReader(job.path, on_progress, threads) as video:
-            if job.times_seconds is None:
-                selection = select_frames(video.timeline, job.sampling)
-            else:
-                selection = frames_at(video.timeline, np.array(job.times_seconds))
-            after_seconds = -np.inf if job.after_seconds is None else job.after_seconds
-            planned_count = int(np.count_nonzero(selection.times_seconds > after_seconds))
-            frames = video.read(selection, job.geometry, job.after_seconds)
-            while chunk := list(islice(frames, CHUNK_FRAMES)):
-                times, pixels = zip(*chunk, strict=True)
-                facts = planned_count, video.damage, video.shown_size_pixels
-                yield Frames(index, np.array(times), np.stack(pixels), *facts)
-        yield Finished(index, video.duration_seconds, video.damage)
+        if job.sampling.stills:
+            yield from _decode_still(index, job)
+        else:
+            yield from _decode_video(index, job, threads, on_progress)
     except InputError as error:
         yield Failed(index, str(error))
     except Exception as error:
         yield Failed(index, f"the decoder failed on it ({type(error).__name__}: {error})")
+
+
+def _decode_still(index: int, job: DecodeJob) -> Iterator[Event]:
+    from extract.video.stills import STILL_SECONDS, read_still  # Videos have no need of Pillow.
+
+    pixels, shown_size_pixels = read_still(job.path, job.geometry)
+    yield Frames(index, np.zeros(1), pixels[None], 1, None, shown_size_pixels)
+    yield Finished(index, STILL_SECONDS, None)
+
+
+def _decode_video(
+    index: int, job: DecodeJob, threads: int, on_progress: Callable[[], None]
+) -> Iterator[Event]:
+    if job.path.suffix.lower() in STILL_SUFFIXES:
+        raise InputError("it is a still picture, not a video. Give it to `extract --images`")
+    with VideoReader(job.path, on_progress, threads) as video:
+        if job.times_seconds is None:
+            selection = select_frames(video.timeline, job.sampling)
+        else:
+            selection = frames_at(video.timeline, np.array(job.times_seconds))
+        after_seconds = -np.inf if job.after_seconds is None else job.after_seconds
+        planned_count = int(np.count_nonzero(selection.times_seconds > after_seconds))
+        frames = video.read(selection, job.geometry, job.after_seconds, job.boxes)
+        while chunk := list(islice(frames, 1 if job.geometry.ten_crops else CHUNK_FRAMES)):
+            times, pixels = zip(*chunk, strict=True)
+            facts = planned_count, video.damage, video.shown_size_pixels
+            yield Frames(index, np.array(times), np.stack(pixels), *facts)
+    yield Finished(index, video.duration_seconds, video.damage)

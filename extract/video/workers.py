@@ -30,6 +30,8 @@ READ_AHEAD_CHUNKS = 8
 """For each process: how many `Frames` may wait for the caller."""
 READ_AHEAD_JOBS = 12
 """For each process: enough short clips to fill those chunks."""
+READ_AHEAD_STILLS = 64
+"""For each process, in place of both: as many pictures as those chunks hold."""
 _TICK_SECONDS = 0.1
 
 
@@ -42,6 +44,7 @@ class _Run:
     )
     is_abandoned: bool = False
     threads_per_job: int = 1
+    read_ahead_chunks: int = 0
 
 
 _Task = tuple[_Run, int, DecodeJob]
@@ -86,8 +89,11 @@ class DecoderPool:
         Jobs interleave. Each gives its `Frames` in order, and then one `Finished` or `Failed`.
         `jobs` is read a few ahead, and only in the caller's thread.
         """
-        run, numbered = _Run(), enumerate(jobs)
+        run, numbered = _Run(read_ahead_chunks=READ_AHEAD_CHUNKS), enumerate(jobs)
         first_jobs = list(islice(numbered, self.size * READ_AHEAD_JOBS))
+        if all(job.sampling.stills and not job.geometry.ten_crops for _, job in first_jobs):
+            run.read_ahead_chunks = READ_AHEAD_STILLS
+            first_jobs += islice(numbered, self.size * READ_AHEAD_STILLS - len(first_jobs))
         if first_jobs:  # With fewer videos than workers, the spare cores help as threads.
             run.threads_per_job = math.ceil(self.size / len(first_jobs))
         open_count = self._submit(run, iter(first_jobs), len(first_jobs))
@@ -174,7 +180,7 @@ class _Worker:
 
     def _do(self, run: _Run, index: int, job: DecodeJob) -> None:
         if run is not self._run:
-            self._run, self._room = run, threading.Semaphore(READ_AHEAD_CHUNKS)
+            self._run, self._room = run, threading.Semaphore(run.read_ahead_chunks)
         requests, answers = self._ensure_process()
         try:
             pickle.dump((index, job, run.threads_per_job), requests)

@@ -35,9 +35,14 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
 @click.option(
     "--videos",
     type=click.Path(path_type=Path),
-    required=True,
     multiple=True,
     help="A folder (searched recursively), a video, or a text file of paths. May be repeated.",
+)
+@click.option(
+    "--images",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="The same for still pictures, in place of --videos. Each is a video of one frame.",
 )
 @click.option("--out", type=click.Path(path_type=Path), default=DEFAULT_OUT, help="The cache.")
 @click.option(
@@ -75,7 +80,7 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
     "--crop",
     type=click.Choice(get_args(Crop)),
     default=_DEFAULTS.crop,
-    help="Squeeze the whole picture, or take the weights' own centre crop.",
+    help="Squeeze the whole picture, take the weights' own centre crop, or average ten crops.",
 )
 @click.option(
     "--shard",
@@ -93,6 +98,7 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
 @workers_option
 def command(
     videos: tuple[Path, ...],
+    images: tuple[Path, ...],
     out: Path,
     backbone: str,
     weights: str | None,
@@ -106,18 +112,26 @@ def command(
     device: str | None,
     workers: int | None,
 ) -> None:
-    """Turn videos into a cache of frame features.
+    """Turn videos, or pictures, into a cache of frame features.
 
     Run it again to go on after an interruption, or to add new and changed videos.
     """
+    if videos and images:
+        raise click.UsageError(
+            "--videos and --images exclude each other: each needs its own --out."
+        )
+    if not videos and not images:
+        raise click.UsageError("Missing option '--videos', or '--images' for still pictures.")
     options = ExtractOptions(backbone, weights, layer, crop, precision, Sampling(fps, frames))
     from extract.extraction import extract_features
 
-    with _termination_as_exit(), extraction_progress() as on_progress:
+    noun = "pictures" if images else "videos"
+    with _termination_as_exit(), extraction_progress(noun) as on_progress:
         summary = extract_features(
-            videos,
+            videos or images,
             out,
             options,
+            stills=bool(images),
             device=device,
             workers=workers,
             shard=shard,
@@ -173,7 +187,8 @@ def _closing_lines(summary: "ExtractionSummary", shard: tuple[int, int] | None) 
         return
     typical, widest = f"{summary.typical_gap_seconds:.3g}", f"{summary.widest_gap_seconds:.3g}"
     sparsest = "" if widest == typical else f" ({widest} s in the sparsest video)"
-    yield f"Frames are about {typical} s apart{sparsest}."
+    if not summary.settings.sampling.stills:
+        yield f"Frames are about {typical} s apart{sparsest}."
     if summary.repays_compacting:
         yield f"The cache has many small or superseded shards: {command_line('compact', out)}"
     where = [] if summary.out == DEFAULT_OUT else ["--features", out]

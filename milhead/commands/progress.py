@@ -18,16 +18,17 @@ _RATE_WINDOW_SECONDS = 60.0
 
 
 @contextmanager
-def extraction_progress() -> Iterator[Callable[["Progress"], None]]:
+def extraction_progress(noun: str = "videos") -> Iterator[Callable[["Progress"], None]]:
     """An `on_progress` that draws a bar on a terminal, and writes occasional lines to a log."""
-    with (_bar if sys.stderr.isatty() else _lines)(_Status()) as on_progress:
+    with (_bar if sys.stderr.isatty() else _lines)(_Status(noun)) as on_progress:
         yield on_progress
 
 
 class _Status:
     """Puts progress into words, with the rate of the last minute."""
 
-    def __init__(self) -> None:
+    def __init__(self, noun: str) -> None:
+        self._noun = noun
         self._samples: deque[tuple[float, int]] = deque()
 
     def describe(self, progress: "Progress") -> str:
@@ -37,7 +38,7 @@ class _Status:
         while len(self._samples) > 2 and now - self._samples[0][0] > _RATE_WINDOW_SECONDS:
             self._samples.popleft()
         since, frames_then = self._samples[0]
-        text = f"{progress.videos_done:,}/{progress.video_count:,} videos"
+        text = f"{progress.videos_done:,}/{progress.video_count:,} {self._noun}"
         if progress.frames_done == frames_then or now == since:
             return text
         rate = (progress.frames_done - frames_then) / (now - since)

@@ -165,6 +165,11 @@ def _network(request: Request, given: Model | None) -> tuple[ExtractOptions, Fea
         options = ExtractOptions(request.backbone or ExtractOptions.backbone, request.weights)
     else:
         options = options_for(given.settings, request.weights)
+    if options.crop == "ten":
+        raise InputError(
+            "A model of ten-crop features (--crop ten) cannot be fine-tuned. "
+            "Start anew with --videos DIR --backbone NAME"
+        )
     if options.precision == "8bit":
         logger.info("The model has 8-bit features. Fine-tuning and its result use floating point.")
     options = replace(options, precision=request.options.precision)

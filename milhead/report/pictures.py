@@ -5,13 +5,14 @@ import io
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from extract.settings import Geometry, Sampling
+from extract.video.discovery import STILL_SUFFIXES
 from extract.video.workers import DecodeJob, DecoderPool, Failed, Frames
 from milhead.labels.wording import counted
 from milhead.report.encoding import to_json
@@ -94,17 +95,18 @@ def _requests(
         if isinstance(path, str):
             gallery.faults[example.video] = path
             continue
+        is_still = path.suffix.lower() in STILL_SUFFIXES
+        spans = Sampling(stills=True) if is_still else Sampling(frame_count=STRIP_FRAMES)
         if is_new:
-            spans = Sampling(frame_count=STRIP_FRAMES)
             yield _Request(DecodeJob(path, spans, _scaled(geometry, _TILE_PIXELS)), example, True)
         large, peak = _scaled(geometry, _BEST_PIXELS), (example.peak_seconds,)
-        yield _Request(DecodeJob(path, Sampling(), large, times_seconds=peak), example, False)
+        yield _Request(DecodeJob(path, spans, large, times_seconds=peak), example, False)
 
 
 def _scaled(geometry: Geometry, size_pixels: int) -> Geometry:
     short_side = geometry.short_side_pixels
     scaled_side = short_side and round(short_side * size_pixels / geometry.size_pixels)
-    return replace(geometry, size_pixels=size_pixels, short_side_pixels=scaled_side)
+    return Geometry(size_pixels, scaled_side, geometry.interpolation)
 
 
 def _picture(request: _Request, parts: list[Frames], duration_seconds: float) -> Json:

@@ -5,6 +5,7 @@ import pytest
 
 from extract.errors import InputError
 from extract.settings import ExtractOptions, FeatureSettings, Geometry, Sampling
+from extract.store.spool import spool_kind
 from tests.shards import SETTINGS
 
 CENTRE = replace(SETTINGS.preprocessing, geometry=Geometry(32, 40))
@@ -62,3 +63,26 @@ def test_impossible_sampling_is_refused(values):
 def test_an_unknown_choice_lists_the_known_ones():
     with pytest.raises(InputError, match="full, centre"):
         ExtractOptions(crop="center")
+
+
+def test_the_first_release_s_settings_and_spools_are_spelt_as_they_were():
+    released = (
+        '{"backbone": "resnet18", "layer": "fc7", "precision": "fp32", "preprocessing": '
+        '{"geometry": {"interpolation": "bilinear", "short_side_pixels": null, "size_pixels": 32}, '
+        '"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}, '
+        '"sampling": {"frame_count": null, "frames_per_second": null}, '
+        '"weights": "random", "weights_digest": "0123456789abcdef"}'
+    )
+    assert FeatureSettings.from_json(json.loads(released)) == SETTINGS
+    assert json.dumps(SETTINGS.to_json(), sort_keys=True) == released
+    assert (spool_kind(SETTINGS), SETTINGS.format_version) == ("0a3af9c5b1c4e32f", 1)
+
+
+def test_ten_crops_are_other_features_than_the_centre_crop():
+    centre, ten = (
+        replace(SETTINGS, preprocessing=replace(SETTINGS.preprocessing, geometry=geometry))
+        for geometry in (Geometry(32, 40), Geometry(32, 40, ten_crops=True))
+    )
+    assert FeatureSettings.from_json(ten.to_json()) == ten
+    assert "--crop ten" in ten.differences(centre)[0]
+    assert spool_kind(ten) != spool_kind(centre)

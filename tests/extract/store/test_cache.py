@@ -159,8 +159,8 @@ def test_a_truncated_shard_is_named_rather_than_left_out(tmp_path, kept):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     with h5py.File(write_shard(tmp_path, BAGS), "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         open_cache(tmp_path)
 
 
