@@ -256,4 +256,5 @@ def _copy_entry(cache: FeatureCache, task: Task, donor: int) -> Entry:
         float(cache.durations_seconds[donor]),
         cache.damage(donor),
         task.retires,
+        {name: table.rows for name, table in cache.tables([donor]).items()},
     )

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from extract.errors import InputError
+from extract.people_settings import PeopleSettings
 
 Layer = Literal["fc7", "logits"]
 Crop = Literal["full", "centre", "ten"]
@@ -129,6 +130,8 @@ class FeatureSettings:
     sampling: Sampling
     precision: str
     """fp32, fp16 or bf16, which count as one kind, or an 8-bit scheme and calibration."""
+    people: PeopleSettings | None = None
+    """Only in a people cache. The rest then describes each block of a row."""
 
     @property
     def precision_kind(self) -> str:
@@ -138,7 +141,7 @@ class FeatureSettings:
     @property
     def format_version(self) -> int:
         """The oldest version of shard or model whose readers do not mistake these features."""
-        return 2 if self.preprocessing.geometry.ten_crops else 1
+        return 2 if self.people or self.preprocessing.geometry.ten_crops else 1
 
     def to_json(self) -> dict[str, Any]:
         """The form stored in shards and models."""
@@ -148,7 +151,8 @@ class FeatureSettings:
         )
         # What is not in use is left out, so that equal features have equal JSON in every release.
         geometry, sampling = stored["preprocessing"]["geometry"], stored["sampling"]
-        for part, key in (geometry, "ten_crops"), (sampling, "stills"):
+        stored["people"] = self.people and self.people.to_json()
+        for part, key in (geometry, "ten_crops"), (sampling, "stills"), (stored, "people"):
             if not part[key]:
                 del part[key]
         return stored
@@ -181,6 +185,7 @@ class FeatureSettings:
                     bool(sampling.get("stills")),
                 ),
                 precision=_field(stored, "precision", str),
+                people=PeopleSettings.from_json(stored["people"]) if "people" in stored else None,
             )
         except KeyError as error:
             raise InputError(f"the feature settings lack {error}") from error
@@ -190,7 +195,7 @@ class FeatureSettings:
     def differences(self, other: "FeatureSettings") -> list[str]:
         """Why the two give incompatible features, each as "what: mine, not other's".
 
-        Sampling is no part of this: a model takes features of any sampling.
+        Sampling is no part of this, since a model takes features of any. Nor are `people`.
         """
         found = []
         if self.weights_digest != other.weights_digest:
@@ -207,7 +212,12 @@ class FeatureSettings:
 
     def cache_differences(self, other: "FeatureSettings") -> list[str]:
         """Why the two cannot share a cache, which also holds just one sampling."""
+        if bool(self.people) != bool(other.people):
+            kinds = ["people (from find-people)", "frames (from extract)"]
+            return ["kind: {}, not {}".format(*kinds[:: 1 if self.people else -1])]
         found = self.differences(other)
+        if self.people and other.people:
+            found += self.people.differences(other.people)
         if self.sampling != other.sampling:
             found.append(f"sampling: {self.sampling.describe()}, not {other.sampling.describe()}")
         return found

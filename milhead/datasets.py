@@ -33,6 +33,7 @@ class Dataset:
         cls, cache: FeatureCache, labels: str | Path | None, options: LabelOptions
     ) -> "Dataset":
         """With the splits that the labels give, which may be none."""
+        cache.require_frames()
         fingerprints = cache.shared_fingerprints()
         resolved = resolve_labels(
             cache.names, labels, roots=cache.roots, fingerprints=fingerprints, options=options

@@ -16,7 +16,16 @@ def describe(path: str | Path) -> dict[str, Any]:
     if path.name == "model.json" or (path / "model.json").exists():
         return _describe_model(path if path.is_dir() else path.parent)
     cache = open_cache(path)
-    return {"kind": "cache", **cache.describe(), "features": _in_words(cache.settings)}
+    facts = {"kind": "cache", **cache.describe(), "features": _in_words(cache.settings)}
+    if cache.people:
+        tube_counts = cache.tables(range(len(cache.names)), ["tubes"])["tubes"].counts
+        facts = {name.replace("frames", "rows"): value for name, value in facts.items()} | {
+            "tubes": int(tube_counts.sum()),
+            "videos_without_tubes": int((tube_counts == 0).sum()),
+            "blocks": dict(cache.people.blocks),
+            "detection": cache.people.describe(),
+        }
+    return facts
 
 
 def _describe_model(folder: Path) -> dict[str, Any]:

@@ -103,6 +103,7 @@ class Model:
                 f"Make one with: {self.extract_command()}"
             )
         cache = open_cache(self.training.cache_path if path is None else path)
+        cache.require_frames()
         if self.settings and cache.settings:
             differences = cache.settings.differences(self.settings)
         elif self.settings or cache.settings:

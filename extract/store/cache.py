@@ -3,11 +3,11 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from extract.store.catalogue import Catalogue, merge, relocate
 from extract.store.folder import flagged_shards, shard_paths, suspect_flag
 from extract.store.indexes import read_folder, read_indexes
 from extract.store.rows import block_rows, coalesce, read_rows
-from extract.store.shards import DamagedShardError, ShardGoneError
+from extract.store.shards import DamagedShardError, Shard, ShardGoneError
+from extract.store.tables import Table, read_tables
 
 Indices = Sequence[int] | np.ndarray
+Result = TypeVar("Result")
 # How a name spells a byte of a file name that is not UTF-8.
 _ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
@@ -49,6 +51,8 @@ class FeatureCache:
         shards, records = catalogue.shards, catalogue.records
         self.settings: FeatureSettings | None = shards[-1].settings if shards else None
         """None for features made by other software."""
+        self.people = self.settings.people if self.settings else None
+        """None unless it is a people cache, whose rows are the seconds of tubes."""
         self.feature_dim: int = shards[-1].feature_dim if shards else 0
         self.names: list[str] = catalogue.names
         self.frame_counts: np.ndarray = records["row_count"].copy()
@@ -98,6 +102,14 @@ class FeatureCache:
         flagged = flagged_shards(self.path if self.path.is_dir() else self.path.parent)
         return [at for at, shard in enumerate(self.catalogue.shards) if shard.path.name in flagged]
 
+    def require_frames(self) -> None:
+        """Refuse a people cache, whose rows would be taken for a video's frames."""
+        if self.people:
+            raise InputError(
+                f"{self.path} is a people cache, from `milhead find-people`, and tags need the "
+                "features of frames. Make those with `milhead extract --videos DIR`."
+            )
+
     def describe(self) -> dict[str, Any]:
         """Facts for `info`, ready for JSON."""
         frame_count = int(self.frame_counts.sum())
@@ -145,12 +157,27 @@ class FeatureCache:
         """All times of one video, unchecked."""
         return np.concatenate([[], *(times for _, times in self.stream(index))])
 
+    def tables(self, indices: Indices, names: Iterable[str] | None = None) -> dict[str, Table]:
+        """These videos' tables, checked: the named ones, or all that the cache has."""
+        faults: dict[int, InputError] = {}
+        tables = self._read_tables(np.asarray(indices, np.int64), names, faults)
+        for fault in faults.values():
+            raise fault
+        return tables
+
     def verify(self, indices: Indices | None = None) -> dict[int, InputError]:
         """Read these videos, or all, in bounded memory; give the fault of each that has one."""
         videos = np.arange(len(self.names)) if indices is None else np.asarray(indices, np.int64)
         records = self.catalogue.records[videos]
-        faults = {}
-        for index in videos[np.lexsort((records["first_row"], records["shard"]))].tolist():
+        videos = videos[np.lexsort((records["position"], records["shard"]))]
+        faults: dict[int, InputError] = {}
+        if self.people:
+            for group in np.split(videos, np.flatnonzero(np.diff(np.sort(records["shard"]))) + 1):
+                try:
+                    self._read_tables(group, None, faults)
+                except InputError as fault:
+                    faults |= dict.fromkeys(group.tolist(), fault.with_traceback(None))
+        for index in videos.tolist():
             if not self._checked[index]:
                 times = np.empty(self.frame_counts[index], layout.TIME_TYPE)
                 try:
@@ -169,22 +196,52 @@ class FeatureCache:
     ) -> None:
         """Read each video, but for its first rows, into its span of `offsets`."""
         counts = np.diff(offsets)
+
+        def read(shard: Shard, group: np.ndarray, records: np.ndarray) -> None:
+            if runs := coalesce(records["first_row"] + skipped_rows, offsets[group], counts[group]):
+                read_rows(shard, runs, features, times)
+
+        self._by_shard(videos, read)
+
+    def _read_tables(
+        self, videos: np.ndarray, names: Iterable[str] | None, faults: dict[int, InputError]
+    ) -> dict[str, Table]:
+        wanted = list(layout.VIDEO_TABLES if names is None else names) if self.people else []
+
+        def read(shard: Shard, group: np.ndarray, records: np.ndarray) -> tuple[Any, Any]:
+            tables, is_damaged = read_tables(shard, records["position"], wanted)
+            for video in videos[group[is_damaged]].tolist():
+                reason = f'the tubes of "{self.names[video]}" fail their checksum'
+                faults[video] = _flagged(shard.path, reason)
+            return group, tables
+
+        parts = self._by_shard(videos, read) if wanted else []
+        places = np.argsort(np.concatenate([[], *(group for group, _ in parts)]))
+        return {
+            name: Table.join(name, [tables[name] for _, tables in parts]).take(places)
+            for name in wanted
+        }
+
+    def _by_shard(
+        self, videos: np.ndarray, read: Callable[[Shard, np.ndarray, np.ndarray], Result]
+    ) -> list[Result]:
+        """`read` of each shard, with the places in `videos` and the records of those it holds."""
         while len(videos):
             catalogue = self.catalogue  # Another thread may replace it.
             records = catalogue.records[videos]
-            shards, first_rows = records["shard"], records["first_row"] + skipped_rows
-            order = np.lexsort((first_rows, shards))
+            shards, results = records["shard"], []
+            order = np.lexsort((records["position"], shards))
             groups = [order]
             if shards[order[0]] != shards[order[-1]]:
                 groups = np.split(order, np.flatnonzero(np.diff(shards[order])) + 1)
             try:
                 for group in groups:
-                    if runs := coalesce(first_rows[group], offsets[group], counts[group]):
-                        read_rows(catalogue.shards[shards[group[0]]], runs, features, times)
-                return
+                    results.append(read(catalogue.shards[shards[group[0]]], group, records[group]))
+                return results
             except ShardGoneError:
                 if not self._follow(catalogue, videos[group]):
                     raise
+        return []
 
     def _follow(self, catalogue: Catalogue, needed: np.ndarray) -> bool:
         """Find the videos of every shard that has gone. False if `needed` are nowhere."""
@@ -234,9 +291,14 @@ class FeatureCache:
                 f'{path}: the features of "{name}" are not finite (NaN or infinity). '
                 "Compute them again, or leave that video out."
             )
-        with contextlib.suppress(OSError):
-            suspect_flag(path).touch()
-        raise DamagedShardError(path, f'the features of "{name}" fail their checksum')
+        raise _flagged(path, f'the features of "{name}" fail their checksum')
+
+
+def _flagged(shard: Path, reason: str) -> DamagedShardError:
+    """The error, once the next extraction has been told to check the shard."""
+    with contextlib.suppress(OSError):
+        suspect_flag(shard).touch()
+    return DamagedShardError(shard, reason)
 
 
 def open_cache(path: str | Path) -> FeatureCache:

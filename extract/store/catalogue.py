@@ -18,6 +18,7 @@ _FILE_STATE = ["size_bytes", "modified_ns", "changed_ns"]
 RECORD = np.dtype(
     [
         ("shard", "i4"),
+        ("position", "i4"),  # Among the shard's videos.
         ("first_row", "i8"),
         ("row_count", "i8"),
         ("root", "i4"),  # Like "damage", a position in `Catalogue.texts`.
@@ -56,6 +57,7 @@ def merge(indexes: Iterable[ShardIndex]) -> Catalogue:
             _require_alike(shards[0], index.shard)
         records = entries.add(index.names, index.tables["entries"])
         records["shard"] = len(shards)
+        records["position"] = np.arange(len(records))
         records["first_row"] = index.offsets[:-1]
         records["row_count"] = np.diff(index.offsets)
         shards.append(index.shard)
@@ -114,6 +116,7 @@ def relocate(catalogue: Catalogue, videos: np.ndarray, indexes: Iterable[ShardIn
         for position, content in enumerate(zip(*columns, strict=True)):
             for video in wanted.pop(content, ()):
                 records["shard"][video] = len(shards)
+                records["position"][video] = position
                 records["first_row"][video] = index.offsets[position]
         shards.append(index.shard)
     return replace(catalogue, shards=shards, records=records)

@@ -157,9 +157,11 @@ class _Compactor:
                 if (kept := self._choose(at, index)) is not None:
                     sources.append(index)
                     videos += kept.values()
-                    stored = {**index.tables, "entries": index.tables["entries"][list(kept)]}
-                    for table, rows in stored.items():
-                        tables[table] += layout.table_rows(rows)
+                    for table, rows in index.tables.items():
+                        is_by_video = table in ("entries", "table_extents")
+                        tables[table] += layout.table_rows(
+                            rows[list(kept)] if is_by_video else rows
+                        )
         if len(sources) < 2 and len(videos) == sum(len(index.names) for index in sources):
             return
         tables["retired"] = _latest(tables["retired"], "video")
@@ -183,7 +185,7 @@ class _Compactor:
             if (video := find_name(names, current_name)) is None:
                 continue
             record = records[video]
-            is_here = record["shard"] == at and record["first_row"] == index.offsets[position]
+            is_here = record["shard"] == at and record["position"] == position
             if is_here and name == current_name and record["stamp"] == entry["stamp"]:
                 kept[position] = video
             elif (obstacle := self._obstacle(index, name, entry, record)) is not None:
@@ -220,6 +222,8 @@ class _Compactor:
         index = layout.build_index(
             [cache.names[video] for video in videos], cache.frame_counts[videos].tolist(), tables
         )
+        if videos:
+            index |= {name: table.rows for name, table in cache.tables(videos).items()}
         times = np.concatenate([[], *(cache.times_seconds(video) for video in videos)])
         self._stamp = max(time.time_ns(), self._stamp + 1)
         path = new_shard_path(cache.path, self._stamp, self._mark)

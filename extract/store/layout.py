@@ -24,11 +24,43 @@ _FILE_COLUMNS = {
     "changed_ns": "<i8",
     "stamp": "<i8",
 }
+VIDEO_TABLES = {
+    "pictures": {"width_pixels": "<i4", "height_pixels": "<i4"},
+    "tubes": {
+        "score": "<f8",
+        "start_seconds": "<f8",
+        "end_seconds": "<f8",
+        "row_count": "<i8",
+        "box_count": "<i8",
+    },
+    "boxes": {"time_seconds": "<f8", "x1": "<f4", "y1": "<f4", "x2": "<f4", "y2": "<f4"},
+    "row_tubes": {"tube": "<i4"},
+}
+"""Each video of a people cache has some rows of each. Like features, they are read on demand."""
 TABLES = {
     "entries": {**_FILE_COLUMNS, "duration_seconds": "<f8", "checksum": "<u4", "damage": TEXT},
     "retired": {"video": TEXT, "stamp": "<i8", "successor": TEXT},
     "sightings": {"video": TEXT, **_FILE_COLUMNS},
+    "table_extents": {
+        f"{table}_{column}": kind
+        for table in VIDEO_TABLES
+        for column, kind in (("count", "<i8"), ("checksum", "<u4"))
+    },
 }
+"""The tables of a shard's index."""
+
+
+def table_type(table: str) -> np.dtype:
+    """The packed row of one of `VIDEO_TABLES`."""
+    return np.dtype(list(VIDEO_TABLES[table].items()))
+
+
+def table_extents(tables: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """The row of `table_extents` for a video with these `VIDEO_TABLES`."""
+    counts = {f"{name}_count": len(rows) for name, rows in tables.items()}
+    return counts | {
+        f"{name}_checksum": zlib.crc32(rows.tobytes()) for name, rows in tables.items()
+    }
 
 
 def encode_text(values: Iterable[str]) -> np.ndarray:
@@ -84,7 +116,7 @@ def build_index(
 
 
 def index_checksum(settings_json: bytes, index: Mapping[str, np.ndarray]) -> int:
-    """CRC-32 of everything in a shard but its rows."""
+    """CRC-32 of everything in a shard but its rows and `VIDEO_TABLES`."""
     checksum = zlib.crc32(settings_json)
     for name in ("offsets", "videos", *TABLES):
         if name in index:

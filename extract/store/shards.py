@@ -25,6 +25,7 @@ MAX_FEATURE_DIM = 1_000_000
 # h5py has no exception of its own: it maps each HDF5 failure to one of these.
 _HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _ATTRIBUTES = ("format", "format_version", "settings", "checksum")
+_COLUMNS = layout.TABLES | layout.VIDEO_TABLES
 _REQUIRED = {
     "features": (2, "fiu", "numbers of shape [rows, dim]"),
     "times": (1, "fiu", "seconds of shape [rows]"),
@@ -74,6 +75,8 @@ class Shard:
     """As stored, with any keys that this release does not know."""
     has_extras: bool
     """Whether it holds datasets, attributes or columns that this release does not know."""
+    table_extents: dict[str, tuple[np.ndarray, np.ndarray]]
+    """For each of `layout.VIDEO_TABLES`, if it has them: the videos' offsets and checksums."""
 
 
 @dataclass(frozen=True)
@@ -130,21 +133,25 @@ def read_index(path: Path) -> ShardIndex:
     """Raises DamagedShardError for a broken shard of ours, and InputError for any other fault."""
     with open_shard(path) as file:
         settings_json = _read_settings_json(file, path)
-        features, times, offsets, videos = datasets = _open_required(file, path)
+        datasets = dict(zip(_REQUIRED, _open_required(file, path), strict=True))
+        features, times, offsets, videos = datasets.values()
         index = {"offsets": _read(offsets), "videos": _read(videos)}
         if settings_json is not None:
             for table in layout.TABLES:
                 if (dataset := open_dataset(file, path, table)) is not None:
-                    index[table] = _read_table(dataset, path, table)
-                    datasets.append(dataset)
+                    _check_table(dataset, path, table, MAX_VIDEOS_PER_SHARD)
+                    index[table], datasets[table] = _read(dataset), dataset
             if "entries" not in index or len(index["entries"]) != len(index["videos"]):
                 raise _invalid(path, "`entries` does not have one row for each video")
             if layout.index_checksum(settings_json, index) != file.attrs["checksum"]:
                 raise DamagedShardError(path, "its index fails its checksum")
-        has_extras = len(file) != len(index) + 2 or len(file.attrs) != len(_ATTRIBUTES)
-        has_extras |= any(map(h5py.h5a.get_num_attrs, datasets)) or any(
-            index[table].dtype.names != tuple(layout.TABLES[table])
-            for table in index.keys() & layout.TABLES
+        extents = {}
+        for table in layout.VIDEO_TABLES if "table_extents" in index else ():
+            datasets[table], extents[table] = _open_video_table(file, path, table, index)
+        has_extras = len(file) != len(datasets) or len(file.attrs) != len(_ATTRIBUTES)
+        has_extras |= any(map(h5py.h5a.get_num_attrs, datasets.values())) or any(
+            datasets[table].dtype.names != tuple(_COLUMNS[table])
+            for table in datasets.keys() & _COLUMNS
         )
         size_bytes = file.id.get_filesize()
         row_count, feature_dim = features.shape
@@ -165,10 +172,13 @@ def read_index(path: Path) -> ShardIndex:
         settings = None if settings_json is None else _parse_settings(settings_json)
     except (InputError, ValueError, RecursionError) as error:
         raise _invalid(path, str(error)) from error
-    byte_offsets = starts if in_place else None
-    shard = Shard(
-        path, settings, feature_dim, row_count, byte_offsets, size_bytes, settings_json, has_extras
-    )
+    people = settings.people if settings else None
+    if names and bool(people) != bool(extents):
+        raise _invalid(path, "it has only one of `people` in its settings and `table_extents`")
+    if people and sum(width for _, width in people.blocks) != feature_dim:
+        raise _invalid(path, f"its blocks do not add up to its {feature_dim} features a row")
+    place = feature_dim, row_count, starts if in_place else None
+    shard = Shard(path, settings, *place, size_bytes, settings_json, has_extras, extents)
     return ShardIndex(shard, names, row_offsets, index)
 
 
@@ -238,16 +248,29 @@ def _read(dataset: h5py.h5d.DatasetID) -> np.ndarray:
     return values
 
 
-def _read_table(dataset: h5py.h5d.DatasetID, path: Path, table: str) -> np.ndarray:
+def _check_table(dataset: h5py.h5d.DatasetID, path: Path, table: str, most_rows: int) -> None:
     dtype, shape = dataset.dtype, dataset.shape
-    if len(shape or ()) != 1 or shape[0] > MAX_VIDEOS_PER_SHARD:
+    if len(shape or ()) != 1 or shape[0] > most_rows:
         raise _invalid(path, f"`{table}` has shape {shape}")
-    for column, kind in layout.TABLES[table].items():
+    for column, kind in _COLUMNS[table].items():
         if column not in (dtype.names or ()) or (
             dtype[column].kind != "S" if kind == layout.TEXT else dtype[column] != kind
         ):
             raise _invalid(path, f"`{table}` has no column `{column}` of type {kind}")
-    return _read(dataset)
+
+
+def _open_video_table(
+    file: h5py.File, path: Path, table: str, index: dict[str, np.ndarray]
+) -> tuple[h5py.h5d.DatasetID, tuple[np.ndarray, np.ndarray]]:
+    """The dataset, unread, with its videos' offsets and checksums."""
+    if (dataset := open_dataset(file, path, table)) is None:
+        raise _invalid(path, f"it has no `{table}` dataset")
+    _check_table(dataset, path, table, MAX_ROWS_PER_SHARD)
+    counts, checksums = (index["table_extents"][f"{table}_{key}"] for key in ("count", "checksum"))
+    is_sound = len(counts) == len(index["videos"]) and counts.min(initial=0) >= 0
+    if not is_sound or sum(counts.tolist()) != dataset.shape[0]:
+        raise _invalid(path, f"`table_extents` does not share out `{table}` among the videos")
+    return dataset, (np.append(0, np.cumsum(counts)), checksums.copy())
 
 
 def _checked_offsets(path: Path, stored: np.ndarray, row_count: int) -> np.ndarray:

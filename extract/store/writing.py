@@ -6,8 +6,8 @@ import json
 import os
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,8 @@ class Entry:
     duration_seconds: float
     damage: str | None = None
     retires: Retirements = ()
+    tables: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """In a people cache, the video's rows of each of `layout.VIDEO_TABLES`."""
 
 
 class ShardWriter:
@@ -78,9 +80,13 @@ class ShardWriter:
         """Write one shard, whole or not at all. `sightings` say where cached videos now are."""
         self._stamp = max(time.time_ns(), self._stamp + 1)
         path = new_shard_path(self.folder, self._stamp, self._mark)
+        tables = {
+            name: np.concatenate([entry.tables[name] for entry in entries])
+            for name in (entries[0].tables if entries else ())
+        }
         head = build_head(
             json.dumps(self.settings.to_json(), sort_keys=True).encode(),
-            self._build_index(entries, sightings),
+            self._build_index(entries, sightings) | tables,
             np.concatenate([[], *(entry.times_seconds for entry in entries)]),
             self.feature_dim,
             self.settings.format_version,
@@ -134,6 +140,7 @@ class ShardWriter:
                 for name, stamp in entry.retires
             ],
             "sightings": [self._file_columns(source) for source in sightings],
+            "table_extents": [layout.table_extents(e.tables) for e in entries if e.tables],
         }
         names = [entry.source.name for entry in entries]
         return layout.build_index(names, [len(entry.times_seconds) for entry in entries], tables)
@@ -172,6 +179,7 @@ def build_head(
 ) -> tuple[bytes, int]:
     """A shard but for its features, which come last, and the byte at which they start.
 
+    `index` has every dataset but `features` and `times`.
     HDF5 builds this in memory and never meets the disk: after a failed write it cannot
     close a file, and may crash the process at exit.
     """
