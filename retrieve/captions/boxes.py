@@ -1,6 +1,7 @@
 """A table of true boxes: video, person, time, x1, y1, x2, y2."""
 
 import math
+import re
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +29,9 @@ ShownSize = Callable[[int], tuple[int, int]]
 
 OVERHANG = 0.25
 """How far a box may reach out of the picture, as a share of its side. It is then cut to fit."""
+_SMALLEST_REACH_PIXELS = 2  # No person ends so near the top left corner.
+_MANY_VIDEOS = 10  # For all their people to keep to that corner by chance.
+_THOUSANDS_MARK = re.compile(r"(?<=\d)(?:\s(?=\d{3}\b)|,(?=\d{3}\.)|\.(?=\d{3},))")
 _EXAMPLE_CSV = "video,person,time,x1,y1,x2,y2\nclip1.mp4,anna,2.5,188,99,235,194"
 _TIME_WORDS = ("time", "t", "timestamp")
 _SIDES = {
@@ -125,6 +129,8 @@ def _read_rows(file: LabelFile) -> _Rows:
         written = [cells[at] for at in sides]
         if not cells[time] and not any(written):
             continue  # A video in which nobody is seen.
+        if not mentions and not re.search(r"\d", "".join(cells)) and not cells[video]:
+            continue  # Units, under the headings.
         if not cells[video] or not cells[person]:
             raise table.error(row, "the video or the person is empty. Give both on every row")
         key = (
@@ -152,19 +158,18 @@ def _parse_box(table: Table, row: int, cells: list[str]) -> list[float]:
         return [math.nan] * 4
     box = []
     for cell in cells:
-        if "," in cell:
-            refuse_doubtful_comma(table, row, cell)
         try:
-            box.append(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
+            box.append(float(cell))
         except ValueError:
-            box.append(math.nan)
+            refuse_doubtful_comma(table, row, cell)
+            box.append(_local_number(cell))
         if not math.isfinite(box[-1]):
             raise table.error(
                 row,
                 f"{quoted(cell)} is not a number. Give all four sides of a box, "
                 "or none where the person is absent",
             )
-    if box == [-1] * 4:
+    if box in ([-1] * 4, [0] * 4):
         return [math.nan] * 4
     if box[2] <= box[0] or box[3] <= box[1]:
         raise table.error(
@@ -175,33 +180,24 @@ def _parse_box(table: Table, row: int, cells: list[str]) -> list[float]:
     return box
 
 
+def _local_number(cell: str) -> float:
+    """From `12,5`, `1,235.5`, `1.235,5` or `1 235`. NaN if it is no number."""
+    plain = _THOUSANDS_MARK.sub("", cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    try:
+        return float(plain)
+    except ValueError:
+        return math.nan
+
+
 def _as_fractions(
     rows: _Rows, videos: Indices, shown_size: ShownSize | None
 ) -> NDArray[np.float64]:
     """The whole file is in fractions or in pixels. Rows of videos that are not cached are NaN."""
     reach = rows.boxes.max(axis=1)
-    is_small, is_large = reach <= 1 + OVERHANG, reach > 1 + OVERHANG
-    sizes = np.ones((videos.max() + 2, 2))
-    sizes[-1] = np.nan
-    in_pixels = is_large.sum() > is_small.sum()
-    if in_pixels:
-        if reach[is_large].max() <= 2:  # No person is so small.
-            is_small = is_large
-        rows.refuse(
-            is_small,
-            lambda at: (
-                f"{rows.box(at)} is too small for pixels, and the file has boxes that are too "
-                "large for fractions of the picture. Give all boxes in one of the two"
-            ),
-        )
-        if shown_size is None:
-            raise InputError(
-                f"{rows.table.path} is in pixels, and the videos' sizes are not known. "
-                "Give boxes as fractions of the width and height"
-            )
-        for video in np.unique(videos[videos >= 0]).tolist():
-            sizes[video] = shown_size(video)
-    boxes = rows.boxes / np.tile(sizes[videos], 2)
+    in_pixels = (reach > _SMALLEST_REACH_PIXELS).sum() > (reach <= _SMALLEST_REACH_PIXELS).sum()
+    sizes = _pixel_sizes(rows, videos, shown_size) if in_pixels else np.ones((len(videos), 2))
+    sizes[videos < 0] = np.nan
+    boxes = rows.boxes / np.tile(sizes, 2)
     is_outside = (boxes[:, :2] >= 1) | (boxes[:, 2:] <= 0)
     is_overhanging = (boxes[:, :2] < -OVERHANG) | (boxes[:, 2:] > 1 + OVERHANG)
 
@@ -211,7 +207,7 @@ def _as_fractions(
                 f"{rows.box(at)} is far out of the picture, in a file whose boxes are fractions "
                 "from 0 to 1. Give all boxes as fractions, or all in pixels"
             )
-        width, height = sizes[videos[at]]
+        width, height = sizes[at]
         return (
             f"{rows.box(at)} is far out of the picture, which is {width:g}x{height:g}. If the "
             "boxes were drawn at another size, give them as fractions of the width and height"
@@ -219,6 +215,29 @@ def _as_fractions(
 
     rows.refuse((is_outside | is_overhanging).any(axis=1), problem)
     return boxes.clip(0, 1)
+
+
+def _pixel_sizes(rows: _Rows, videos: Indices, shown_size: ShownSize | None) -> NDArray[np.float64]:
+    """Each row's picture's width and height, once it is clear that the boxes are in pixels."""
+    shortest_sides = (rows.boxes[:, 2:] - rows.boxes[:, :2]).min(axis=1)
+    rows.refuse(
+        (shortest_sides < 1) | (rows.boxes.max(axis=1) <= _SMALLEST_REACH_PIXELS),
+        lambda at: (
+            f"{rows.box(at)} is too small, in a file whose boxes are in pixels. Give all boxes in "
+            "pixels, with no mark for thousands, or all as fractions of the picture"
+        ),
+    )
+    path, advice = rows.table.path, "Give boxes as fractions of the width and height, from 0 to 1"
+    if shown_size is None:
+        raise InputError(f"{path} is in pixels, and the videos' sizes are not known. {advice}")
+    distinct, position = np.unique(videos, return_inverse=True)
+    sizes = np.array([shown_size(at) if at >= 0 else (np.nan,) * 2 for at in distinct.tolist()])
+    if np.nanmax(rows.boxes) <= 100 and (sizes.min(axis=1) >= 200).sum() >= _MANY_VIDEOS:
+        raise InputError(
+            f"{path}: no box goes past 100, in pictures that are far larger, so they may be "
+            f"percentages and not pixels. {advice}"
+        )
+    return sizes.astype(np.float64)[position]
 
 
 def _given_tracks(rows: _Rows, boxes: NDArray[np.float64], people: Indices) -> list[Track]:

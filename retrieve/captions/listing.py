@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from milhead.labels.tags import is_placeholder
+from milhead.labels.tags import SPREADSHEET_ERRORS, is_placeholder
 from retrieve.tubes import Track
 
 _LONGEST_PLACEHOLDER = 12
@@ -32,6 +32,7 @@ class Listing:
     empty_count: int = 0
 
     def add_text(self, mention: int, text: str) -> None:
+        text = text.replace("\xa0", " ").replace("\0", "").strip()
         if is_empty(text):
             self.empty_count += 1
         else:
@@ -41,7 +42,9 @@ class Listing:
 
 def is_empty(text: str) -> bool:
     """Nothing, or a stand-in for nothing such as `N/A`."""
-    return len(text) <= _LONGEST_PLACEHOLDER and (not text or is_placeholder((text,)))
+    if len(text) > _LONGEST_PLACEHOLDER:
+        return False
+    return not text or is_placeholder((text,)) or text in SPREADSHEET_ERRORS
 
 
 def person_key(person: str) -> str:

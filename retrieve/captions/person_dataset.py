@@ -59,7 +59,7 @@ def read_people(path: Path, *, with_descriptions: bool) -> Listing:
             listing.mentions.append(Mention(video, split, "", str(person_id), 0, track, span))
             for link in person["descriptions"] if with_descriptions else ():
                 record = _linked(descriptions, link, where, f"{split}_descriptions.json")
-                listing.add_text(len(listing.mentions) - 1, (record["description"] or "").strip())
+                listing.add_text(len(listing.mentions) - 1, record["description"] or "")
     return listing
 
 

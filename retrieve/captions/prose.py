@@ -6,8 +6,7 @@ comma from a separator. So rows are first cut into pieces that are exactly as wr
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 
 from extract.errors import InputError
 from milhead.labels.files import LabelFile
@@ -21,59 +20,44 @@ _is_quoted = re.compile(_QUOTED).fullmatch
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-def with_whole_captions(
-    table: Table, file: LabelFile, captions: Sequence[int], split: int | None
-) -> Table:
-    """The table, with the cells of the `captions` columns as their writer meant them."""
-    if not table.separator:
-        return table
-    return replace(table, all_rows=partial(_rows, file, _Mender(table, captions, split)))
-
-
-def _rows(file: LabelFile, mender: "_Mender") -> Iterator[Row]:
-    table = mender.table
-    mark = re.escape(table.separator)
-    piece = rf"(?:{_QUOTED}(?![^{mark}\r\n])|[^{mark}\r\n]*+)"
-    pieces_of = re.compile(rf"{mark}({piece})").findall
-    records = re.compile(rf"({piece}(?:{mark}{piece})*+)(?:\r\n?|\n|\Z)")
-    width, spaced = table.width, table.separator + " "
-    is_followed = any(at + 1 not in (width, mender.split) for at in mender.captions)
-    number = 1
-    for found in records.finditer(file.text().read()):
-        record = found[1]
-        has_quotes = '"' in record
-        cells = pieces_of(table.separator + record) if has_quotes else record.split(table.separator)
-        if number > table.header_row:
-            if len(cells) > width or (is_followed and spaced in record):
-                cells = mender.mended(number, cells)
-            yield (
-                number,
-                [_unquoted(table, number, cell) for cell in cells] if has_quotes else cells,
-            )
-        number += 1 + (len(_LINE_END.findall(record)) if has_quotes else 0)
-
-
-def _unquoted(table: Table, number: int, piece: str) -> str:
-    if not _is_quoted(piece):
-        return piece
-    lines = _LINE_END.split(piece.strip()[1:-1].replace('""', '"'))
-    for line in lines[1:]:
-        if table.separator in line and split_suffix(line.partition(table.separator)[0])[1]:
-            raise table.error(
-                number, f'a quote (") is not closed, and swallows {quoted(line)}. Close it'
-            )
-    return "\n".join(lines)
-
-
 @dataclass(frozen=True)
-class _Mender:
-    """Puts a caption that unquoted separators have cut up back together, or refuses the row."""
+class ProseRows:
+    """A table's rows. A caption that separators have cut up is put together again, or refused."""
 
     table: Table
+    file: LabelFile
     captions: Sequence[int]
     split: int | None
+    rejoined: list[int] = field(default_factory=list)
+    """The numbers of the rows that have been put together so far."""
 
-    def mended(self, number: int, pieces: list[str]) -> list[str]:
+    def __iter__(self) -> Iterator[Row]:
+        table = self.table
+        return (replace(table, all_rows=self._rows) if table.separator else table).rows()
+
+    def _rows(self) -> Iterator[Row]:
+        table, separator = self.table, self.table.separator
+        mark = re.escape(separator)
+        piece = rf"(?:{_QUOTED}(?![^{mark}\r\n])|[^{mark}\r\n]*+)"
+        pieces_of = re.compile(rf"{mark}({piece})").findall
+        records = re.compile(rf"({piece}(?:{mark}{piece})*+)(?:\r\n?|\n|\Z)")
+        width, spaced = table.width, separator + " "
+        # The next column, unless it is the split, would take the end of a caption unnoticed.
+        is_followed = any(at + 1 not in (width, self.split) for at in self.captions)
+        number = 1
+        for found in records.finditer(self.file.text().read()):
+            record = found[1]
+            has_quotes = '"' in record
+            if number > table.header_row:
+                cells = pieces_of(separator + record) if has_quotes else record.split(separator)
+                if len(cells) > width or (is_followed and spaced in record):
+                    cells = self._mended(number, cells)
+                if has_quotes:
+                    cells = [_unquoted(table, number, cell) for cell in cells]
+                yield number, cells
+            number += 1 + (len(_LINE_END.findall(record)) if has_quotes else 0)
+
+    def _mended(self, number: int, pieces: list[str]) -> list[str]:
         width = self.table.width
         filled = len(pieces)
         while filled and not pieces[filled - 1].strip():
@@ -83,15 +67,16 @@ class _Mender:
             return pieces
         # Each extra cell is explained by a separator with a space after it.
         fits = len(by_spaces) == len(self.table.header) and not "".join(by_spaces[width:]).strip()
-        if fits and len(by_spaces) < len(pieces):
-            return by_spaces
-        if whole := self._joined_to_the_end(pieces[:filled]):
-            return whole
-        raise self._doubt(number, pieces[:filled])
+        is_explained = fits and len(by_spaces) < len(pieces)
+        cells = by_spaces if is_explained else self._joined_to_the_end(pieces[:filled])
+        if cells is None:
+            raise self._doubt(number, pieces[:filled])
+        self.rejoined.append(number)
+        return cells
 
     def _joined_at_spaces(self, pieces: list[str]) -> list[str]:
         """In `a.mp4,a dog, running,anna`, only the sentence's comma has a space after it."""
-        if all(piece[:1] in " " for piece in pieces[1:]) and self.captions[0]:
+        if self.table.separator == "\t" or all(piece[:1] in " " for piece in pieces[1:]):
             return pieces
         cells: list[list[str]] = []
         for piece in pieces:
@@ -114,8 +99,7 @@ class _Mender:
         has_split = self.split == at + 1
         if width != at + 1 + has_split or _is_quoted(pieces[at]):
             return None
-        ends_in_split = split_named(pieces[-1]) is not None
-        if ends_in_split != has_split:
+        if len(pieces) <= width or (split_named(pieces[-1]) is not None) != has_split:
             return None
         end = len(pieces) - has_split
         return [*pieces[:at], self.table.separator.join(pieces[at:end]), *pieces[end:]]
@@ -127,3 +111,15 @@ class _Mender:
             f"cannot tell where the caption ends in {quoted(row)}. Put quotes round each caption "
             f"that holds {quoted(self.table.separator)}, and give every column a heading",
         )
+
+
+def _unquoted(table: Table, number: int, piece: str) -> str:
+    if '"' not in piece or not _is_quoted(piece):
+        return piece
+    lines = _LINE_END.split(piece.strip()[1:-1].replace('""', '"'))
+    for line in lines[1:]:
+        if table.separator in line and split_suffix(line.partition(table.separator)[0])[1]:
+            raise table.error(
+                number, f'a quote (") is not closed, and swallows {quoted(line)}. Close it'
+            )
+    return "\n".join(lines)

@@ -11,10 +11,10 @@ from milhead.labels.files import LabelFile
 from milhead.labels.listing import parse_split, split_named
 from milhead.labels.names import split_suffix
 from milhead.labels.tables import Table, find_table, first_rows, heading_key, table_tops
-from milhead.labels.wording import first_few, quoted
+from milhead.labels.wording import counted, first_few, quoted
 from milhead.labels.workbooks import is_workbook
 from retrieve.captions.listing import Listing, Mention, is_empty
-from retrieve.captions.prose import with_whole_captions
+from retrieve.captions.prose import ProseRows
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,15 @@ def read_sheet(file: LabelFile) -> Listing:
     person, group = table.column(PERSON_HEADINGS), table.column(_COLUMNS["group"])
     split = table.column(_COLUMNS["split"])
     if split is None:
-        rows = with_whole_captions(table, file, captions, None).rows()
+        rows = ProseRows(table, file, captions, None)
         sample = [cells for _, cells in islice(rows, sheets.SAMPLE_ROWS)]
         split = sheets.split_column(table, sample, (video, person, *captions))
 
     listing = Listing(str(file.path))
     numbers: dict[tuple[str, str, str, str], int] = {}
     width = table.width
-    for row, cells in with_whole_captions(table, file, captions, split).rows():
+    rows = ProseRows(table, file, captions, split)
+    for row, cells in rows:
         if len(cells) > width and any(cells[width:]):
             raise table.error(
                 row,
@@ -74,6 +75,12 @@ def read_sheet(file: LabelFile) -> Listing:
         else:  # Not every video need have as many captions as there are columns.
             for text in [cells[at] for at in captions if not is_empty(cells[at])] or [""]:
                 listing.add_text(number, text)
+    if rows.rejoined:
+        logger.warning(
+            "%s: took an unquoted %s for a part of the caption in %s, first in row %d",
+            *(file.path, quoted(table.separator), counted(len(rows.rejoined), "row")),
+            rows.rejoined[0],
+        )
     return listing
 
 
