@@ -100,7 +100,7 @@ def _layout(table: Table) -> _Layout:
     return _Layout(video, tags, split, table.column(COLUMNS["group"]))
 
 
-def split_column(table: Table, sample: list[list[str]], taken: Container[int]) -> int | None:
+def split_column(table: Table, sample: list[list[str]], taken: Container[int | None]) -> int | None:
     """The column of splits, known by its heading or by its cells in some rows."""
     if (named := table.column(COLUMNS["split"])) is not None:
         return named

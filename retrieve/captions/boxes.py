@@ -213,7 +213,7 @@ def _as_fractions(
             "boxes were drawn at another size, give them as fractions of the width and height"
         )
 
-    rows.refuse((is_outside | is_overhanging).any(axis=1), problem)
+    rows.refuse((is_outside | is_overhanging).max(axis=1), problem)
     return boxes.clip(0, 1)
 
 

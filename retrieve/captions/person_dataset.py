@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 FILE_NAME = r"(train|val|test)_(shots|people|descriptions)\.json"
 ACTIVITYNET_VIDEOS = 19_994
+_MAX_OWN_VIDEOS = 2000
 _ACTIVITYNET_NAME = r"activity_?net.*\.json"
 _FPS_NAME = r"video2fps\.json(\.example)?"
 
@@ -151,7 +152,7 @@ def _video_ids(folder: Path, numbers: list[int]) -> list[str]:
         if highest < len(ids) == ACTIVITYNET_VIDEOS:
             return ids
         # The published shots are numbered all through ActivityNet, so they cannot fit a short list.
-        if highest < len(ids) < ACTIVITYNET_VIDEOS // 10:
+        if highest < len(ids) < _MAX_OWN_VIDEOS:
             logger.warning(
                 "%s lists %d videos, not ActivityNet's %s. Taking it for the whole list of a set "
                 "of your own, in which an_video_id %d is %s",

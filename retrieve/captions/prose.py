@@ -109,7 +109,8 @@ class ProseRows:
         return self.table.error(
             number,
             f"cannot tell where the caption ends in {quoted(row)}. Put quotes round each caption "
-            f"that holds {quoted(self.table.separator)}, and give every column a heading",
+            f"that holds {quoted(self.table.separator)}, start no cell with a space, and give "
+            "every column a heading",
         )
 
 
