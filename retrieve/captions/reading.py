@@ -156,11 +156,17 @@ def _join_tracks(
     """Give each named person their track, and leave out those who have none."""
     people_in: defaultdict[int, dict[str, Subject]] = defaultdict(dict)
     for subject in people:
-        people_in[subject.video][person_key(subject.person)] = subject
+        if people_in[subject.video].setdefault(person_key(subject.person), subject) is not subject:
+            raise InputError(
+                f"{boxes} has two people named {quoted(subject.person)} in one video. Rename one"
+            )
     names_people = any(mention.person for mention in listing.mentions)
     without_boxes, joined = [], 0
-    for at in np.flatnonzero((videos >= 0) & (text_counts > 0)).tolist():
+    for at in np.flatnonzero(videos >= 0).tolist():
         mention, candidates = listing.mentions[at], people_in[videos[at]]
+        if not text_counts[at]:  # Only its split and its group count.
+            listing.mentions[at] = mention._replace(person="")
+            continue
         if names_people and not mention.person:
             continue  # A caption of the whole video.
         if not names_people and len(candidates) > 1:

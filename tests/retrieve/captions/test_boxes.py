@@ -103,10 +103,12 @@ def test_pixels_need_a_size_and_must_not_look_like_percentages(make_cache, write
 
 def test_captions_join_boxes_by_person(cache, write, caplog):
     boxes = write(table("a,Anna,1", "a,2.0,2", "b,1,3"), "boxes.csv")
-    path = write("video,person,caption\na,anna,One\na,2,Two\na,ANNA,Three\na,,All\nb,7,Nobody")
+    path = write(
+        "video,person,caption\na,Anna,\na,anna,One\na,2,Two\na,ANNA,Three\na,,All\nb,7,Six"
+    )
     captions = read_captions(path, cache, boxes=boxes)
-    anna, two, whole = captions.subjects
-    assert captions.subject_of.tolist() == [0, 1, 0, 2]
+    whole, anna, two = captions.subjects
+    assert captions.subject_of.tolist() == [1, 2, 1, 0]
     assert (seen_at(anna), seen_at(two), whole.track) == ([1], [2], None)
     assert 'person "7" in "b"' in caplog.text
 
