@@ -90,8 +90,7 @@ class WordPieces:
             word = self.tokenizer.normalizer.normalize_str(word).strip(" ▁")
         text, count = f"^{word}$", self._occurrences
         logs = []
-        for start in range(len(text) - 2):
-            a, b, c = text[start : start + 3]
+        for a, b, c in zip(text, text[1:], text[2:], strict=False):
             after_one = (count(b + c) + 0.1) / (count(b) + 10)
             logs.append(math.log((count(a + b + c) + 3 * after_one) / (count(a + b) + 3)))
         return sum(logs) / len(logs) if logs else -math.inf

@@ -1,6 +1,7 @@
 """A pretrained sentence encoder, in the place of the paper's skip-thought vectors."""
 
 import copy
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,7 @@ _CPU = torch.device("cpu")
 # Sentences are padded to a divisor of this, so that every batch multiplies matrices of one shape:
 # oneDNN keeps a kernel of several MB for each.
 _BATCH_TOKENS = 1680
+_LENGTHS = [size for size in range(1, _BATCH_TOKENS + 1) if _BATCH_TOKENS % size == 0]
 _SORTED_SENTENCES = 65536
 _BULK_SENTENCES = 256
 
@@ -83,10 +85,9 @@ class SentenceEncoder:
             )
             while waiting:
                 length = max(1, len(waiting[-1][0]))
-                while len(part) > 1 and _BATCH_TOKENS % length and length < self.pooling.max_tokens:
-                    length += 1
-                    if length > _BATCH_TOKENS:
-                        break
+                if len(part) > 1:
+                    padded = next((size for size in _LENGTHS if size >= length), length)
+                    length = min(padded, self.pooling.max_tokens)
                 count = min(len(waiting), max(1, _BATCH_TOKENS // length))
                 batch = [waiting.pop() for _ in range(count)]
                 tokens = np.full((count, length), self._network.config.pad_token_id or 0, np.int64)
@@ -106,7 +107,14 @@ class SentenceEncoder:
 
     @cached_property
     def _network(self) -> Any:
-        network = hub.load_pretrained("AutoModel", self._folder, OPTION)
+        # Importing transformers sets off full collections that find nothing and take a while.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            network = hub.load_pretrained("AutoModel", self._folder, OPTION)
+        finally:
+            if was_collecting:
+                gc.enable()
         return network.to(self.device, torch.float32)
 
     @cached_property

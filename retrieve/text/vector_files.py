@@ -42,7 +42,8 @@ def read_vector_file(path: Path, wanted: Set[str], option: str) -> tuple[list[st
     """
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb", _BUFFER_BYTES))
+            file: io.BufferedReader
+            file = stack.enter_context(io.BufferedReader(io.FileIO(path), _BUFFER_BYTES))
             if file.peek().startswith(b"\x1f\x8b"):
                 unzipped = stack.enter_context(gzip.GzipFile(fileobj=file))
                 file = io.BufferedReader(unzipped, _BUFFER_BYTES)

@@ -30,12 +30,16 @@ def split_words(text: str) -> list[str]:
     "man", "s", and "T-shirt" is "t shirt". "4x4" and "3.5" are one word each. Accents stay.
     In Chinese, Japanese and Thai each character is a word, except that katakana runs are one.
     """
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text.translate(_SEPARATORS)))
-    # Turkish İ folds to an i with a second dot.
-    text = unicodedata.normalize("NFKC", text.casefold().replace("i\u0307", "i"))
+    if text.isascii():
+        text = text.lower()
+    else:  # Folding can undo the normal form, and gives Turkish İ a second dot.
+        text = _normalise(_normalise(text).casefold().replace("i\u0307", "i"))
     kinds = "".join(map(_kind, text))
     return [text[match.start() : match.end()] for match in _WORD.finditer(kinds)]
+
+
+def _normalise(text: str) -> str:
+    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text.translate(_SEPARATORS)))
 
 
 @cache
