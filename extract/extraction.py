@@ -11,6 +11,7 @@ from statistics import median
 from extract.cluster.ray_session import check_ray_options
 from extract.errors import InputError
 from extract.networks.backbones import resolve_settings
+from extract.people_settings import PeopleSettings
 from extract.pipeline import Progress, VideoFailure, report_progress, run_pipeline
 from extract.planning import Plan, Task, plan_extraction
 from extract.recording import Jobs, Outcome, Recorder, fingerprinted
@@ -79,19 +80,37 @@ def extract_features(
     A video that fails is logged and listed in the summary, and the rest go on.
     Whatever ends the run, finished work is kept.
     """
-    if shard and not 1 <= shard[0] <= shard[1]:
-        raise InputError(f"--shard is {shard[0]}/{shard[1]}: give I/N with I from 1 to N.")
     if ray is not None:
         check_ray_options(ray, device)
     if stills:
         options = replace(options, sampling=replace(options.sampling, stills=True))
-    out = Path(out)
+
+    def compute(run: Run, tasks: Sequence[Task]) -> None:
+        if ray is None:
+            run.compute(tasks, options, device, workers, on_progress)
+        else:
+            run.compute_on_ray(ray, tasks, options, device, workers, on_progress)
+
+    return update_cache(videos, Path(out), options, shard, compute)
+
+
+def update_cache(
+    videos: str | Path | Sequence[str | Path],
+    out: Path,
+    options: ExtractOptions,
+    shard: tuple[int, int] | None,
+    compute: Callable[["Run", Sequence[Task]], None],
+    identify_people: Callable[[], PeopleSettings | None] = lambda: None,
+) -> ExtractionSummary:
+    """Plan a run and reuse what the cache has. `compute` is called if any video is left to do."""
+    if shard and not 1 <= shard[0] <= shard[1]:
+        raise InputError(f"--shard is {shard[0]}/{shard[1]}: give I/N with I from 1 to N.")
     sources = [videos] if isinstance(videos, str | os.PathLike) else videos
     found = find_videos([Path(source) for source in sources], stills=options.sampling.stills)
     require_cache_or_empty(out)
     unreadable: list[DamagedShardError] = []
     cache = FeatureCache(out, merge(read_folder(out, unreadable.append)))
-    settings = resolve_settings(options)
+    settings = replace(resolve_settings(options), people=identify_people())
     if cache.catalogue.shards and (differences := cache_differences(cache.settings, settings)):
         raise incompatible(out, differences)
     for damage in unreadable:
@@ -100,15 +119,13 @@ def extract_features(
     plan = plan_extraction(found, cache, shard)
     if plan.root != found.root:
         logger.info("Names stay relative to %s, as in the cache.", plan.root)
-    run = _Run(cache, ExtractionSummary(out, settings, passed_over=found.passed_over))
+    run = Run(cache, ExtractionSummary(out, settings, passed_over=found.passed_over))
     if plan.to_decode or plan.to_copy or plan.sightings:
         require_writable(out)
     remove_abandoned_temporaries(out)
     run.reuse(plan)
-    if plan.to_decode and ray is not None:
-        run.compute_on_ray(ray, plan.to_decode, options, device, workers, on_progress)
-    elif plan.to_decode:
-        run.compute(plan.to_decode, options, device, workers, on_progress)
+    if plan.to_decode:
+        compute(run, plan.to_decode)
 
     repair.set_aside(damage.path for damage in unreadable)
     if shard is None:
@@ -117,14 +134,16 @@ def extract_features(
     return run.summarise()
 
 
-class _Run:
+class Run:
+    """The cache as a run found it, and what the run has done so far."""
+
     def __init__(self, cache: FeatureCache, summary: ExtractionSummary) -> None:
-        self._cache, self._summary = cache, summary
+        self._cache, self.summary = cache, summary
         self._gaps_seconds: list[float] = []
 
     def reuse(self, plan: Plan) -> None:
         """Do all that needs no decoding."""
-        cache, summary = self._cache, self._summary
+        cache, summary = self._cache, self.summary
         summary.already_done_count = len(plan.done)
         summary.moved_count = len(plan.relocated) + len(plan.to_copy)
         for file, reason in plan.unreadable:
@@ -135,7 +154,7 @@ class _Run:
             self._note(name, cache.frame_counts[index], duration_seconds, cache.damage(index))
         if cache.settings is None:
             return
-        writer = self._writer(cache.settings, cache.feature_dim)
+        writer = self.writer(cache.settings, cache.feature_dim)
         for first in range(0, len(plan.sightings), _SIGHTINGS_PER_SHARD):
             writer.write([], plan.sightings[first : first + _SIGHTINGS_PER_SHARD])
         if plan.to_copy:
@@ -158,13 +177,13 @@ class _Run:
         on_progress: Callable[[Progress], None] | None,
     ) -> None:
         """Decode these videos and store their features."""
-        summary = self._summary
+        summary = self.summary
         jobs = Jobs(summary.out, summary.settings)
         opened = (jobs.open(index, task) for index, task in enumerate(fingerprinted(tasks)))
         with run_pipeline(opened, options, device, workers) as (network, events):
             summary.settings = network.settings
-            writer = self._writer(network.settings, network.feature_dim)
-            with Recorder(jobs, writer, self._count) as recorder:
+            writer = self.writer(network.settings, network.feature_dim)
+            with Recorder(jobs, writer, self.count) as recorder:
                 for event in report_progress(events, len(tasks), on_progress):
                     recorder.add(event)
 
@@ -181,7 +200,7 @@ class _Run:
         from extract.cluster.ray_driver import extract_on_ray
         from extract.cluster.ray_worker import Assignment
 
-        catalogue, summary = self._cache.catalogue, self._summary
+        catalogue, summary = self._cache.catalogue, self.summary
         assignment = Assignment(
             summary.out.absolute(),
             options,
@@ -195,7 +214,7 @@ class _Run:
 
         def count(outcome: Outcome) -> None:
             nonlocal done_count
-            self._count(outcome)
+            self.count(outcome)
             done_count += 1
             if on_progress:
                 expected = round(summary.new_frame_count * len(tasks) / done_count)
@@ -205,25 +224,26 @@ class _Run:
             on_progress(Progress(0, len(tasks), 0))
         extract_on_ray(address, assignment, tasks, count)
 
-    def _count(self, outcome: Outcome) -> None:
+    def count(self, outcome: Outcome) -> None:
+        """Enter a video that was computed, or has failed, in the summary."""
         if isinstance(outcome, VideoFailure):
             self._fail(outcome.file, outcome.reason)
             return
-        self._summary.new_count += 1
-        self._summary.new_frame_count += outcome.frame_count
+        self.summary.new_count += 1
+        self.summary.new_frame_count += outcome.frame_count
         self._note(outcome.name, outcome.frame_count, outcome.duration_seconds, outcome.damage)
         if outcome.damage:
             logger.warning("%s is partial: %s", outcome.name, outcome.damage)
 
     def summarise(self) -> ExtractionSummary:
         if self._gaps_seconds:
-            self._summary.typical_gap_seconds = median(self._gaps_seconds)
-            self._summary.widest_gap_seconds = max(self._gaps_seconds)
-        self._summary.repays_compacting = repays_compacting(self._cache)
-        self._summary.failures.sort(key=lambda failure: failure.file.name)
-        return self._summary
+            self.summary.typical_gap_seconds = median(self._gaps_seconds)
+            self.summary.widest_gap_seconds = max(self._gaps_seconds)
+        self.summary.repays_compacting = repays_compacting(self._cache)
+        self.summary.failures.sort(key=lambda failure: failure.file.name)
+        return self.summary
 
-    def _writer(self, settings: FeatureSettings, feature_dim: int) -> ShardWriter:
+    def writer(self, settings: FeatureSettings, feature_dim: int) -> ShardWriter:
         catalogue = self._cache.catalogue
         return ShardWriter(
             self._cache.path,
@@ -235,7 +255,7 @@ class _Run:
 
     def _fail(self, file: VideoFile, reason: str) -> None:
         logger.warning("%s failed: %s", file.name, reason)
-        self._summary.failures.append(VideoFailure(file, reason))
+        self.summary.failures.append(VideoFailure(file, reason))
 
     def _note(
         self, name: str, frame_count: int, duration_seconds: float, damage: str | None
@@ -243,7 +263,7 @@ class _Run:
         if frame_count:
             self._gaps_seconds.append(float(duration_seconds / frame_count))
         if damage:
-            self._summary.partial[name] = damage
+            self.summary.partial[name] = damage
 
 
 def _copy_entry(cache: FeatureCache, task: Task, donor: int) -> Entry:

@@ -131,7 +131,7 @@ def compute_features(
 ) -> Generator[FeatureEvent, None, None]:
     """For each job its `Rows` in order, and then one `Finished` or `Failed`."""
     batch = _Batch(network)
-    with closing(_with_pauses(decoded)) as events:
+    with closing(with_pauses(decoded)) as events:
         for event in events:
             if isinstance(event, Frames):
                 yield from batch.add(event)
@@ -243,7 +243,7 @@ class _Batch:
             return crops.mean(1, np.float32).astype(np.float16)
 
 
-def _with_pauses(events: Iterator[Event]) -> Generator[Event | None, None, None]:
+def with_pauses(events: Iterator[Event]) -> Generator[Event | None, None, None]:
     """The events, fetched by a thread, with a None whenever none has come for a moment."""
     queue: Queue[Event | Exception] = Queue(maxsize=2)
     closed = threading.Event()

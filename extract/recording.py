@@ -15,7 +15,7 @@ from extract.planning import Task
 from extract.settings import FeatureSettings
 from extract.store.fingerprints import with_fingerprints
 from extract.store.layout import rows_checksum
-from extract.store.spool import Spool, find_spools, spool_kind
+from extract.store.spool import EarlierSpools, Spool, spool_kind
 from extract.store.writing import SHARD_BYTES, Entry, ShardWriter
 from extract.video.discovery import VideoFile
 from extract.video.jobs import DecodeJob, Failed
@@ -33,7 +33,10 @@ class OpenVideo:
     """A video between its job's start and its shard."""
 
     task: Task
+    spool_kind: str
     spool: Spool | None = None
+    tables: Callable[[np.ndarray], dict[str, np.ndarray]] | None = None
+    """Gives the tables that go with rows of these times."""
     unsaved: list[Rows] = field(default_factory=list)
     first_row_at: float | None = None
     duration_seconds: float = 0.0
@@ -65,18 +68,18 @@ class Jobs:
     def __init__(self, folder: Path, settings: FeatureSettings) -> None:
         self.open_videos: dict[int, OpenVideo] = {}
         """By job index; a video is here before its job is handed out."""
-        self.kind = spool_kind(settings)
         self._settings = settings
-        self._spools = find_spools(folder, self.kind)
+        self._spools = EarlierSpools(folder)
 
-    def open(self, index: int, task: Task) -> DecodeJob:
-        earlier = self._spools.pop(task.source.fingerprint, None)
-        spool = Spool.resume(earlier) if earlier else None
-        times = spool.times_seconds if spool else np.empty(0)
-        self.open_videos[index] = OpenVideo(task, spool)
+    def open(self, index: int, task: Task, variant: str = "") -> DecodeJob:
+        """Earlier rows are taken up only if they were made with the same `variant`."""
+        kind = spool_kind(self._settings, variant)
+        spool = self._spools.resume(task.source.fingerprint, kind)
+        self.open_videos[index] = OpenVideo(task, kind, spool)
         geometry, sampling = self._settings.preprocessing.geometry, self._settings.sampling
-        after_seconds = float(times[-1]) if len(times) else None
-        return DecodeJob(task.source.path, sampling, geometry, after_seconds)
+        return DecodeJob(
+            task.source.path, sampling, geometry, spool.last_seconds if spool else None
+        )
 
 
 class Recorder:
@@ -175,11 +178,8 @@ class Recorder:
             source = video.task.source
             self._on_outcome(VideoFailure(VideoFile(source.path, source.name), event.reason))
             return
-        video.duration_seconds, video.damage = event.duration_seconds, event.damage
-        # The first damage is the one named, and a resumed job has not seen all of the video.
-        earlier = video.spool.damage if video.spool else None
-        if earlier and not (event.damage or "").startswith(earlier):
-            video.damage = earlier
+        video.duration_seconds = event.duration_seconds
+        video.damage = video.spool.first_damage(event.damage) if video.spool else event.damage
         self._finished.append(video)
 
     def _save(self, *, is_last: bool) -> None:
@@ -199,9 +199,9 @@ class Recorder:
         self._finished = []
 
     def _spool(self, video: OpenVideo) -> None:
-        folder, fingerprint = self._writer.folder, video.task.source.fingerprint or "0" * 32
+        folder, fingerprint = self._writer.folder, video.task.source.fingerprint
         if video.spool is None:
-            video.spool = Spool(folder, fingerprint, self._jobs.kind, self._writer.feature_dim)
+            video.spool = Spool(folder, fingerprint, video.spool_kind, self._writer.feature_dim)
         video.spool.append(
             np.concatenate([rows.times_seconds for rows in video.unsaved]),
             np.concatenate([rows.features for rows in video.unsaved]),
@@ -231,9 +231,9 @@ class Recorder:
         times = np.concatenate([spooled, *(rows.times_seconds for rows in video.unsaved)])
         checksum = rows_checksum(features(), times)
         source, retires = video.task.source, video.task.retires
-        return Entry(
-            source, times, features, checksum, video.duration_seconds, video.damage, retires
-        )
+        facts = video.duration_seconds, video.damage, retires
+        tables = video.tables(times) if video.tables else {}
+        return Entry(source, times, features, checksum, *facts, tables)
 
 
 def _is_long(video: OpenVideo) -> bool:

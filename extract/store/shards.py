@@ -43,8 +43,8 @@ class DamagedShardError(InputError):
 
     def __str__(self) -> str:
         return (
-            f"{self.path} is damaged: {self.reason}. Run `milhead extract` again to redo its "
-            "videos or, to go on without them, move it out of the folder."
+            f"{self.path} is damaged: {self.reason}. Run `milhead extract` again (for people, "
+            "`find-people`) to redo its videos or, to do without them, move it out of the folder."
         )
 
 

@@ -31,7 +31,8 @@ class Spool:
     """The rows so far of one video, each with its own checksum."""
 
     def __init__(self, folder: Path, fingerprint: str, kind: str, feature_dim: int) -> None:
-        self._path = new_working_path(folder, f".{fingerprint}-{kind}-{feature_dim}.spool")
+        content = fingerprint or "0" * 32
+        self._path = new_working_path(folder, f".{content}-{kind}-{feature_dim}.spool")
         self._feature_dim = feature_dim
         self._row = np.dtype(
             [
@@ -80,6 +81,11 @@ class Spool:
         return np.concatenate([[], *self._times])
 
     @property
+    def last_seconds(self) -> float | None:
+        """The time after which to go on, if there are rows."""
+        return next((float(times[-1]) for times in self._times[::-1] if len(times)), None)
+
+    @property
     def size_bytes(self) -> int:
         """What the rows take on disk."""
         return sum(map(len, self._times)) * self._row.itemsize
@@ -97,6 +103,10 @@ class Spool:
     def features(self) -> Iterator[np.ndarray]:
         """All features, in blocks of bounded size."""
         return (np.ascontiguousarray(rows["features"]) for rows in self._read(self._file))
+
+    def first_damage(self, later: str | None) -> str | None:
+        """The damage to name, given that of a resumed job, which has not seen all of the video."""
+        return self.damage if self.damage and not (later or "").startswith(self.damage) else later
 
     def close(self) -> None:
         """Leave the file for a later run."""
@@ -135,8 +145,8 @@ class Spool:
         self._sync()
 
 
-def spool_kind(settings: FeatureSettings) -> str:
-    """Equal for settings whose rows may share a video."""
+def spool_kind(settings: FeatureSettings, variant: str = "") -> str:
+    """Equal for settings whose rows may share a video. `variant` is all else that they need."""
     recipe, sampling = settings.preprocessing, settings.sampling
     geometry = recipe.geometry
     identity = (
@@ -148,17 +158,24 @@ def spool_kind(settings: FeatureSettings) -> str:
         # Only what is in use is added, so that the spools of earlier releases are found.
         *["ten crops"] * geometry.ten_crops,
         *["stills"] * sampling.stills,
+        *[variant] * bool(variant),
     )
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 
-def find_spools(folder: Path, kind: str) -> dict[str, list[Path]]:
-    """The spools of this kind, by their video's fingerprint."""
-    found: dict[str, list[Path]] = {}
-    for path in working_paths(folder, ".spool"):
-        if (name := _NAME.fullmatch(path.name)) and name["kind"] == kind:
-            found.setdefault(name["content"], []).append(path)
-    return found
+class EarlierSpools:
+    """What other runs had left in a folder when this one began."""
+
+    def __init__(self, folder: Path) -> None:
+        self._paths: dict[tuple[str, str], list[Path]] = {}
+        for path in working_paths(folder, ".spool"):
+            if name := _NAME.fullmatch(path.name):
+                self._paths.setdefault((name["content"], name["kind"]), []).append(path)
+
+    def resume(self, fingerprint: str, kind: str) -> Spool | None:
+        """A new spool that goes on from this video's, if it has any."""
+        earlier = self._paths.pop((fingerprint, kind), None)
+        return Spool.resume(earlier) if earlier else None
 
 
 def remove_useless_spools(folder: Path, finished_fingerprints: np.ndarray) -> None:

@@ -22,6 +22,8 @@ from extract.video.jobs import DecodeJob, Event, Failed, Finished, Frames
 from extract.video.sampling import frames_at, select_frames
 
 CHUNK_FRAMES = 8
+CHUNK_PIXELS = CHUNK_FRAMES * 384 * 384
+"""Larger pictures come in smaller chunks, which bounds the memory of the read-ahead."""
 HEARTBEAT_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 
@@ -106,7 +108,8 @@ def _decode_video(
         after_seconds = -np.inf if job.after_seconds is None else job.after_seconds
         planned_count = int(np.count_nonzero(selection.times_seconds > after_seconds))
         frames = video.read(selection, job.geometry, job.after_seconds, job.boxes)
-        while chunk := list(islice(frames, 1 if job.geometry.ten_crops else CHUNK_FRAMES)):
+        fitting = CHUNK_PIXELS // (job.geometry.crop_count * job.geometry.size_pixels**2)
+        while chunk := list(islice(frames, min(max(fitting, 1), CHUNK_FRAMES))):
             times, pixels = zip(*chunk, strict=True)
             facts = planned_count, video.damage, video.shown_size_pixels
             yield Frames(index, np.array(times), np.stack(pixels), *facts)

@@ -18,9 +18,11 @@ _RATE_WINDOW_SECONDS = 60.0
 
 
 @contextmanager
-def extraction_progress(noun: str = "videos") -> Iterator[Callable[["Progress"], None]]:
+def extraction_progress(
+    noun: str = "videos", doing: str = "Extracting"
+) -> Iterator[Callable[["Progress"], None]]:
     """An `on_progress` that draws a bar on a terminal, and writes occasional lines to a log."""
-    with (_bar if sys.stderr.isatty() else _lines)(_Status(noun)) as on_progress:
+    with (_bar if sys.stderr.isatty() else _lines)(_Status(noun), doing) as on_progress:
         yield on_progress
 
 
@@ -47,7 +49,7 @@ class _Status:
 
 
 @contextmanager
-def _lines(status: _Status) -> Iterator[Callable[["Progress"], None]]:
+def _lines(status: _Status, doing: str) -> Iterator[Callable[["Progress"], None]]:
     logged_at = time.monotonic()  # A short run writes only its last line.
 
     def log(progress: "Progress") -> None:
@@ -57,18 +59,18 @@ def _lines(status: _Status) -> Iterator[Callable[["Progress"], None]]:
             time.monotonic() - logged_at >= LOG_EVERY_SECONDS
         ):
             logged_at = time.monotonic()
-            click.echo(f"Extracting: {text}", err=True)
+            click.echo(f"{doing}: {text}", err=True)
 
     yield log
 
 
 @contextmanager
-def _bar(status: _Status) -> Iterator[Callable[["Progress"], None]]:
+def _bar(status: _Status, doing: str) -> Iterator[Callable[["Progress"], None]]:
     import rich.console
     import rich.progress
 
     bar = rich.progress.Progress(
-        "Extracting",
+        doing,
         rich.progress.BarColumn(bar_width=20),
         "{task.description}",
         # Messages printed above the bar hold file names, which are not markup.

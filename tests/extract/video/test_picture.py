@@ -10,6 +10,7 @@ from extract.errors import InputError
 from extract.settings import Geometry, Sampling
 from extract.video.decoding import VideoReader
 from extract.video.picture import PictureConverter
+from extract.video.sampling import frames_at
 from tests.extract.video.test_decoding import ffmpeg
 from tests.videos import render_video
 
@@ -92,6 +93,10 @@ def test_rotation_and_mirror_are_applied(tmp_path, cosine, sine, mirror):
     path.write_bytes(before + matrix(cosine * mirror, sine, -sine * mirror, cosine) + after)
     assert mean_error(first_frame(path, CROPPED), first_frame_by_ffmpeg(path, CROPPED)) < 1
     assert shown_size(path) == ((240, 320) if sine else (320, 240))
+    with VideoReader(path) as video:
+        first, box = frames_at(video.timeline, np.zeros(1)), (0.5, 0.25, 0.75, 0.5)
+        [(_, part)] = video.read(first, Geometry(16), boxes=[box])
+    assert mean_error(part, first_frame_by_ffmpeg(path, Geometry(64))[16:32, 32:48]) < 5
 
 
 @pytest.mark.parametrize("stated_in", ["codec", "container"])
@@ -163,3 +168,16 @@ def test_awkward_files_have_their_true_frames(real_data, name, frame_count, dura
         assert times == video.timeline.times_seconds.tolist()
         assert (len(times), video.damage) == (frame_count, None)
         assert video.duration_seconds == pytest.approx(duration_seconds, abs=1e-3)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_boxes_are_cut_from_their_own_frames_at_full_size(tmp_path, threads):
+    path = render_video(tmp_path / "a.mp4", frame_count=30, size=(640, 64))
+    times, bars = np.array([0.2, 0.2, 0.21, 0.6, 1.0, 1.0]), [0, 1, 2, 3, 3, 1]
+    boxes = [(bar / 12 + 0.01, 0.1, bar / 12 + 0.02, 0.4) for bar in bars]
+    with VideoReader(path, threads=threads) as video:
+        crops = list(video.read(frames_at(video.timeline, times), Geometry(8), None, boxes))
+        later = list(video.read(frames_at(video.timeline, times), Geometry(8), 0.2, boxes))
+    bits = [int(time * 25) >> bar & 1 for time, bar in zip(times, bars, strict=True)]
+    assert np.allclose([pixels.mean() / 255 for _, pixels in crops], bits, atol=0.1)
+    np.testing.assert_equal(later, crops[2:])
