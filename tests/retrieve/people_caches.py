@@ -1,6 +1,7 @@
 """Small people caches for tests, made without videos or networks."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def write_people(
     entries = [
         _entry(name, found, width, shown_size_pixels, fields) for name, found in videos.items()
     ]
-    ShardWriter(folder, settings, width).write(entries)
+    ShardWriter(Path(folder), settings, width).write(entries)
     return open_cache(folder)
 
 
