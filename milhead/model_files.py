@@ -1,13 +1,10 @@
 """A model's folder. The format is described in docs/model.md."""
 
-import hashlib
 import json
 import os
-import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +13,6 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from extract.errors import InputError
-from extract.networks.model_folder import INDEX
 from extract.networks.weights import Tensors
 from extract.settings import FeatureSettings
 from milhead.heads import Head
@@ -25,43 +20,16 @@ from milhead.labels import Labels
 from milhead.model import KnownVideos, Model, TrainingRecord
 from milhead.normalising import Normaliser
 from milhead.options import FinetuneOptions, TrainOptions, Variant
-from milhead.output_paths import partial_beside
 from milhead.scoring import Reading
 from milhead.stopping import Checkpoint
-
-FORMAT, VERSION = "milhead-model", 2
-_PART = re.compile(r"[a-z]+-(?P<digest>[0-9a-f]{16})\.(safetensors|json)")
-
-
-def is_model(folder: Path) -> bool:
-    with suppress(OSError, ValueError, AttributeError, RecursionError):
-        return bool(json.loads((folder / INDEX).read_bytes()).get("format") == FORMAT)
-    return False
-
-
-def require_room_for_model(folder: Path) -> None:
-    """Fail before training, not after, where a model must not or cannot be written."""
-    with _writing(folder):
-        if folder.exists() and not is_model(folder):
-            names = [path.name for path in folder.iterdir()] if folder.is_dir() else [folder.name]
-            for name in sorted(names):
-                if not (folder.is_dir() and (name.startswith(".") or _PART.fullmatch(name))):
-                    raise InputError(
-                        f'{folder} is not a model: "{name}" is in the way. '
-                        "Give --out a new or empty folder, or an earlier model"
-                    )
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+from milhead.stored_folders import MODEL, read_part
 
 
 def save_model(model: Model, known: KnownVideos, backbone: Tensors | None = None) -> Model:
     """Write the model into its folder. An earlier model stays whole until the new one is.
 
-    Parts are named by their content, so replacing the index switches all of them at once.
     `backbone` holds the weights of a fine-tuned model.
     """
-    folder = model.folder
-    require_room_for_model(folder)
     tensors = {**model.head.tensors, **vars(model.normaliser)}
     contents = {
         "head-{}.safetensors": safetensors.torch.save({k: v.cpu() for k, v in tensors.items()}),
@@ -71,17 +39,7 @@ def save_model(model: Model, known: KnownVideos, backbone: Tensors | None = None
         contents["twin-{}.safetensors"] = safetensors.torch.save(model.validated_head.tensors)
     if backbone:
         contents["backbone-{}.safetensors"] = safetensors.numpy.save(backbone)
-    parts = {name.format(_digest(data)): data for name, data in contents.items()}
-    files = {name.partition("-")[0]: name for name in parts}
-    with _writing(folder):
-        earlier = _read_index(folder).get("files", {}) if is_model(folder) else {}
-        folder.mkdir(parents=True, exist_ok=True)
-        index = json.dumps(_to_json(model, files), indent=1, allow_nan=False).encode()
-        for name, data in [*parts.items(), (INDEX, index)]:
-            write_whole(folder / name, data)
-        for name in set(earlier.values()) - set(parts):
-            if _PART.fullmatch(name):
-                (folder / name).unlink(missing_ok=True)
+    files = MODEL.write(model.folder, contents, partial(_to_json, model))
     return _with_parts(model, files)
 
 
@@ -90,9 +48,9 @@ def load_model(source: str | Path | Model = "model") -> Model:
     if isinstance(source, Model):
         return source
     folder = Path(source)
-    index = _read_index(folder)
-    with _reading(folder):
-        tensors = safetensors.torch.load(_read_part(folder, index["files"]["head"]))
+    index = MODEL.read_index(folder)
+    with MODEL.reading(folder):
+        tensors = safetensors.torch.load(read_part(folder, index["files"]["head"]))
         normaliser = Normaliser(tensors.pop("centre"), tensors.pop("scale"))
         head = Head(Variant(**index["variant"]), tensors)
         training, finetuning = index["training"], index["training"].get("finetuning")
@@ -123,7 +81,7 @@ def load_model(source: str | Path | Model = "model") -> Model:
             folder=folder,
         )
         if twin := index["files"].get("twin"):
-            twin_tensors = safetensors.torch.load(_read_part(folder, twin))
+            twin_tensors = safetensors.torch.load(read_part(folder, twin))
             model = replace(model, validated_head=Head(head.variant, twin_tensors))
         _check(model)
         return _with_parts(model, index["files"])
@@ -140,8 +98,8 @@ def _with_parts(model: Model, files: dict[str, str]) -> Model:
 
 def load_known_videos(model: Model) -> KnownVideos:
     """The labels and split that the model was trained with. Tagging has no need to read them."""
-    with _reading(model.folder):
-        stored = json.loads(_read_part(model.folder, model.labels_file))
+    with MODEL.reading(model.folder):
+        stored = json.loads(read_part(model.folder, model.labels_file))
         targets = np.zeros((len(stored["videos"]), len(model.tags)), bool)
         for tag, videos in enumerate(stored["videos_of_tags"]):
             targets[videos, tag] = True
@@ -155,7 +113,6 @@ def _to_json(model: Model, files: dict[str, str]) -> dict[str, Any]:
     with suppress(ValueError):  # On another Windows drive there is no relative path.
         from_model = Path(os.path.relpath(cache_path, model.folder.resolve()))
     return {
-        "format": FORMAT,
         "version": model.settings.format_version if model.settings else 1,
         "files": files,
         "tags": model.tags,
@@ -196,69 +153,3 @@ def _check(model: Model) -> None:
         raise ValueError("a threshold is not a number")
     if not (model.reading.window_frames >= 1 and model.reading.context_seconds >= 0):
         raise ValueError(f"{model.reading} is out of range")
-
-
-def _read_index(folder: Path) -> dict[str, Any]:
-    if not (folder / INDEX).is_file():
-        raise InputError(
-            f"There is no model at {folder}. Make one with `milhead train-head`, "
-            "or give its folder with --model"
-        )
-    with _reading(folder):
-        index: dict[str, Any] = json.loads((folder / INDEX).read_bytes())
-        if index.get("format") != FORMAT:
-            raise InputError(
-                f"{folder / INDEX} was not written by milhead. "
-                "Give --model a folder that `milhead train-head` made"
-            )
-        if index["version"] > VERSION:
-            raise InputError(
-                f"{folder} is a model of format version {index['version']}, and this milhead "
-                f"reads up to version {VERSION}. Upgrade milhead"
-            )
-    return index
-
-
-def _read_part(folder: Path, name: str) -> bytes:
-    if not (match := _PART.fullmatch(name)):
-        raise ValueError(f'"{name}" is not the name of a part')
-    data = (folder / name).read_bytes()
-    if _digest(data) != match["digest"]:
-        raise ValueError(f"{name} fails its checksum")
-    return data
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    with partial_beside(path) as partial:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-
-
-@contextmanager
-def _reading(folder: Path) -> Iterator[None]:
-    faults = OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError
-    try:
-        yield
-    except (*faults, safetensors.SafetensorError) as error:
-        reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"The model in {folder} cannot be read: {reason}. Copy it again, or train it again"
-        ) from error
-
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write a model to {folder}: {error.strerror}. Any model there is unchanged. "
-            "Make room, or give another --out"
-        ) from error

@@ -36,8 +36,13 @@ def mirrored(folder: Path, video: str, ending: str) -> Path:
 def require_writable_folder(folder: Path) -> None:
     """Fail before the work, not after it. Nothing is created."""
     with writing_to(folder):
-        places = folder, *folder.absolute().parents
-        tempfile.TemporaryFile(dir=next(filter(os.path.lexists, places))).close()
+        try_writing_in(folder)
+
+
+def try_writing_in(folder: Path) -> None:
+    """Raise the OSError that making a file in `folder` would, even if it is yet to be made."""
+    places = folder, *folder.absolute().parents
+    tempfile.TemporaryFile(dir=next(filter(os.path.lexists, places))).close()
 
 
 @contextmanager
@@ -69,6 +74,15 @@ def write_beside_others(
                 number += 1
                 target = path.with_stem(f"{path.stem} ({number})")
             return partial.replace(target)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with partial_beside(path) as partial:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
 
 
 @contextmanager

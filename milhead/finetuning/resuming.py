@@ -10,7 +10,7 @@ from torch import Tensor
 
 from extract.errors import InputError
 from milhead.finetuning.validation import Verdict
-from milhead.model_files import write_whole
+from milhead.output_paths import write_whole
 from milhead.stopping import Checkpoint
 
 _FILE = "state.safetensors"

@@ -11,8 +11,7 @@ import jinja2
 
 from extract.errors import InputError
 from milhead.labels.wording import counted
-from milhead.model_files import write_whole
-from milhead.output_paths import require_writable_folder, writing_to
+from milhead.output_paths import require_writable_folder, write_whole, writing_to
 from milhead.report.encoding import to_bytes, to_json
 from milhead.report.examples import Example
 from milhead.report.figures import Json
