@@ -16,8 +16,9 @@ from milhead.datasets import Dataset
 from milhead.labels import Labels, resolve_labels, tag_key
 from milhead.labels.wording import counted, first_few
 from milhead.model import KnownVideos, Model
-from milhead.model_files import is_model, load_known_videos, load_model
+from milhead.model_files import load_known_videos, load_model
 from milhead.options import LabelOptions
+from milhead.stored_folders import MODEL
 
 logger = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ def stored_dataset(
     Validation videos that were drawn automatically go back to training, to be drawn again.
     `is_its_own` is the user's word that this is the model's cache, wherever it lies now.
     """
-    if not is_model(folder):
+    if not MODEL.is_in(folder):
         return None
     model = load_model(folder)
     known, is_own = load_known_videos(model), is_its_own or _is_own_cache(cache, model)

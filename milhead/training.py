@@ -12,10 +12,11 @@ from extract.store.cache import open_cache
 from milhead.datasets import Dataset
 from milhead.fitting import OnCheckpoint, fit_variants
 from milhead.model import KnownVideos, Model, TrainingRecord
-from milhead.model_files import require_room_for_model, save_model
+from milhead.model_files import save_model
 from milhead.moments import Truth, choose_moment_thresholds
 from milhead.options import LabelOptions, TrainOptions, Variant
 from milhead.pooling import find_pooling
+from milhead.stored_folders import MODEL
 from milhead.thresholds import choose_thresholds, logit_of, sigmoid
 from milhead.training_data import TrainingData
 
@@ -40,7 +41,7 @@ def train_head(
     The `segments` of validation videos set the moment thresholds, and never train the head.
     """
     find_pooling(variant.pooling)
-    require_room_for_model(Path(out))
+    MODEL.require_room(Path(out))
     cache = open_cache(features)
     dataset = Dataset.open(cache, labels, label_options).split(options.seed)
     model = fit_model(dataset, Path(out), variant, options, segments, device, on_checkpoint)

@@ -32,9 +32,10 @@ from milhead.finetuning.validation import Validator, choose_epoch
 from milhead.labels.wording import counted
 from milhead.memory import feature_budget_bytes
 from milhead.model import Model, OnProgress
-from milhead.model_files import require_room_for_model, save_model
+from milhead.model_files import save_model
 from milhead.options import FinetuneOptions, LabelOptions
 from milhead.stopping import Checkpoint
+from milhead.stored_folders import MODEL
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ def finetune_e2e(
     )
     with join_processes(device) as processes:
         workers = workers or processes.cores
-        processes.from_first(partial(require_room_for_model, request.out))
+        processes.from_first(partial(MODEL.require_room, request.out))
         start = processes.from_first(
             partial(prepare_start, request, str(processes.device), workers, on_extraction)
         )

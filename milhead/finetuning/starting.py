@@ -21,10 +21,11 @@ from milhead.known_videos import Collection
 from milhead.labels import Labels, resolve_labels
 from milhead.labels.wording import counted, first_few
 from milhead.model import KnownVideos, Model, OnProgress
-from milhead.model_files import is_model, load_known_videos, load_model
+from milhead.model_files import load_known_videos, load_model
 from milhead.options import FinetuneOptions, LabelOptions, TrainOptions, Variant
 from milhead.own_videos import own_videos
 from milhead.pooling import find_pooling
+from milhead.stored_folders import MODEL
 from milhead.training import fit_model
 
 logger = logging.getLogger(__name__)
@@ -122,7 +123,7 @@ def _given_model(request: Request) -> Model | None:
     folder = request.init or Path("model")
     if request.init and request.backbone:
         raise InputError("--init and --backbone exclude each other: a model has its own backbone")
-    if request.init is None and (request.backbone or not is_model(folder)):
+    if request.init is None and (request.backbone or not MODEL.is_in(folder)):
         if request.videos is None:
             why = "--backbone starts anew" if request.backbone else f"There is no model at {folder}"
             raise InputError(
