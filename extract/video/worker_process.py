@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from queue import SimpleQueue
 
 import numpy as np
@@ -90,7 +91,7 @@ def _decode(
 def _decode_still(index: int, job: DecodeJob) -> Iterator[Event]:
     from extract.video.stills import STILL_SECONDS, read_still  # Videos have no need of Pillow.
 
-    pixels, shown_size_pixels = read_still(job.path, job.geometry)
+    pixels, shown_size_pixels = read_still(Path(job.path), job.geometry)
     yield Frames(index, np.zeros(1), pixels[None], 1, None, shown_size_pixels)
     yield Finished(index, STILL_SECONDS, None)
 
@@ -98,7 +99,7 @@ def _decode_still(index: int, job: DecodeJob) -> Iterator[Event]:
 def _decode_video(
     index: int, job: DecodeJob, threads: int, on_progress: Callable[[], None]
 ) -> Iterator[Event]:
-    if job.path.suffix.lower() in STILL_SUFFIXES:
+    if Path(job.path).suffix.lower() in STILL_SUFFIXES:
         raise InputError("it is a still picture, not a video. Give it to `extract --images`")
     with VideoReader(job.path, on_progress, threads) as video:
         if job.times_seconds is None:
