@@ -27,6 +27,8 @@ COMMANDS = (
     "compact",
     "demo",
 )
+# These are in retrieve/commands, and nothing else of that package is imported from here.
+RETRIEVAL_COMMANDS = ("find-people", "train-retrieval")
 
 
 class _Commands(click.Group):
@@ -36,16 +38,17 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*COMMANDS, *RETRIEVAL_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
-        return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        package = __name__ if cmd_name in COMMANDS else "retrieve.commands"
+        return import_module(f"{package}.{cmd_name.replace('-', '_')}").command
 
     def invoke(self, ctx: click.Context) -> Any:
         handler = _Messages()
-        loggers = [logging.getLogger(package) for package in ("extract", "milhead")]
+        loggers = [logging.getLogger(package) for package in ("extract", "milhead", "retrieve")]
         for logger in loggers:
             logger.addHandler(handler)
             logger.setLevel(logging.INFO)

@@ -12,7 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 PATH = click.Path(path_type=Path)
 
 
-def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -37,7 +37,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 weights_option = click.option(
     "--weights", metavar="FILE", help="The backbone's weights file, if it has moved."
 )
-label_options = _together(
+label_options = together(
     click.option(
         "--labels", type=PATH, help="A spreadsheet, JSON, or the labels of a published data set."
     ),
@@ -47,7 +47,7 @@ label_options = _together(
         help="What an empty tags cell means. Needed where most are empty.",
     ),
 )
-training_options = _together(
+training_options = together(
     click.option("--features", type=PATH, default="features", help="The cache."),
     label_options,
     click.option(

@@ -1,0 +1,86 @@
+"""Which items each caption describes."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extract.errors import InputError
+from milhead.labels.wording import counted, first_few, quoted
+from retrieve.captions import Captions, Subject
+from retrieve.items import Items
+from retrieve.overlap import s_loc
+
+logger = logging.getLogger(__name__)
+
+HIT_S_LOC = 0.5
+"""A tube is the described person if their S_loc is above this."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Items, each with at least one text."""
+
+    items: Items
+    texts: list[str]
+    owners: NDArray[np.int64]
+    """For each text its item, never decreasing."""
+
+
+def items_of_video(items: Items, video: int) -> NDArray[np.int64]:
+    """Positions in `items`, which are in order of video."""
+    return np.arange(*items.videos.searchsorted([video, video + 1]))
+
+
+def described_items(subject: Subject, items: Items, *, strict: bool) -> NDArray[np.int64]:
+    """The items that count as this subject, best first. `strict` chooses the kind of S_loc.
+
+    Without true boxes, that is any tube of the video, the surest first.
+    """
+    candidates = items_of_video(items, subject.video)
+    if items.tubes is None or subject.track is None:
+        return candidates
+    tubes = map(items.tubes.tube, candidates.tolist())
+    overlaps = np.array([s_loc(tube, subject.track, strict=strict) for tube in tubes])
+    order = np.argsort(-overlaps, kind="stable")
+    return candidates[order[overlaps[order] > HIT_S_LOC]]
+
+
+def require_telling_people_apart(captions: Captions, items: Items) -> None:
+    """Names alone do not say which tube is whose."""
+    if items.tubes is None:
+        return
+    unplaced = Counter(one.video for one in captions.subjects if one.person and one.track is None)
+    for video, count in unplaced.most_common(1):
+        if count > 1:
+            raise InputError(
+                f"{captions.source} describes {count} people in "
+                f"{quoted(items.cache.names[video])}, but not where they are. "
+                "Give their boxes with --boxes"
+            )
+
+
+def pair_up(captions: Captions, items: Items, split: str) -> Pairs:
+    """Each caption of the split with the one item that best stands for its subject."""
+    captions = captions.in_split(split)
+    if items.tubes is None:  # The same as below, but quick for a million stills.
+        videos = np.array([subject.video for subject in captions.subjects], np.int64)
+        best = np.where(np.isin(videos, items.videos), items.videos.searchsorted(videos), -1)
+    else:
+        found = (described_items(subject, items, strict=False) for subject in captions.subjects)
+        best = np.array([each[0] if len(each) else -1 for each in found], np.int64)
+    if len(lost := np.flatnonzero(best < 0)):
+        logger.warning(
+            "Left out of %s for want of %s: %s of %s, in %s",
+            split,
+            "frames" if items.tubes is None else "a tube that fits",
+            f"{len(lost):,}",
+            counted(len(best), "subject"),
+            first_few([items.cache.names[captions.subjects[at].video] for at in lost.tolist()]),
+        )
+    item_of_text = best[captions.subject_of]
+    order = np.argsort(item_of_text, kind="stable")[np.count_nonzero(item_of_text < 0) :]
+    used, owners = np.unique(item_of_text[order], return_inverse=True)
+    return Pairs(items.select(used), [captions.texts[at] for at in order.tolist()], owners)
