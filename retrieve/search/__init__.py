@@ -1,0 +1,1 @@
+"""Finds videos, stills and people by a sentence."""
