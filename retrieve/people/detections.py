@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+LEAST_SCORE = 0.1
+"""A detector reports nobody that it is less sure of."""
+
 
 @dataclass(frozen=True)
 class Detections:

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 
 from extract.networks.memo import remembered
 from retrieve import hub
-from retrieve.people.options import PeopleOptions
+from retrieve.people.options import DETECTOR_OPTION, PeopleOptions
 
 if TYPE_CHECKING:
     from retrieve.people.network import PersonDetector
-
-OPTION = "--detector"
 
 
 def load_detector(options: PeopleOptions, device: str | None = None) -> "PersonDetector":
@@ -20,13 +18,13 @@ def load_detector(options: PeopleOptions, device: str | None = None) -> "PersonD
     from retrieve.people.network import PersonDetector
 
     return PersonDetector(
-        hub.model_folder(options.detector, OPTION), options, choose_device(device)
+        hub.model_folder(options.detector, DETECTOR_OPTION), options, choose_device(device)
     )
 
 
 def detector_digest(options: PeopleOptions) -> str:
     """Identifies the detector's files, wherever they lie. Stored caches hold it."""
-    folder = hub.model_folder(options.detector, OPTION)
+    folder = hub.model_folder(options.detector, DETECTOR_OPTION)
     paths = sorted([*folder.glob("*config.json"), *folder.glob("model*.safetensors")])
     return hashlib.sha256(" ".join(map(_file_digest, paths)).encode()).hexdigest()[:16]
 

@@ -9,6 +9,7 @@ from extract.settings import Geometry, Sampling
 
 Linking = Literal["free", "paper"]
 
+DETECTOR_OPTION = "--detector"
 METHOD_VERSION = 1
 """Raised whenever the same options come to give other tubes, so that no cache mixes the two."""
 
