@@ -1,7 +1,5 @@
 """Frames for the examples: a strip across each video, and the frame most relevant to the tag."""
 
-import base64
-import io
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from extract.settings import Geometry, Sampling
 from extract.video.discovery import STILL_SUFFIXES
 from extract.video.workers import DecodeJob, DecoderPool, Failed, Frames
 from milhead.labels.wording import counted
-from milhead.report.encoding import to_json
+from milhead.report.encoding import to_json, to_webp
 from milhead.report.examples import Example
 from milhead.report.figures import Json
 from milhead.report.sources import Sources
@@ -25,7 +22,6 @@ logger = logging.getLogger(__name__)
 STRIP_FRAMES = 8
 _TILE_PIXELS = 80
 _BEST_PIXELS = 160
-_WEBP_QUALITY = 55
 
 
 @dataclass
@@ -111,7 +107,7 @@ def _scaled(geometry: Geometry, size_pixels: int) -> Geometry:
 
 def _picture(request: _Request, parts: list[Frames], duration_seconds: float) -> Json:
     if not request.is_strip:
-        return {"image": _webp(parts[0].pixels[0])}
+        return {"image": to_webp(parts[0].pixels[0])}
     times = np.concatenate([part.times_seconds for part in parts])
     # A short or damaged video gives fewer frames, and each must still stand under its own time.
     slots = np.arange(STRIP_FRAMES)
@@ -122,12 +118,6 @@ def _picture(request: _Request, parts: list[Frames], duration_seconds: float) ->
     tiles[slots] = np.concatenate([part.pixels for part in parts])
     times_of_slots = dict(zip(slots.tolist(), times.round(2).tolist(), strict=True))
     return {
-        "image": _webp(np.hstack(list(tiles))),
+        "image": to_webp(np.hstack(list(tiles))),
         "times": [times_of_slots.get(slot) for slot in range(STRIP_FRAMES)],
     }
-
-
-def _webp(pixels: np.ndarray) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "WEBP", quality=_WEBP_QUALITY, method=2)
-    return base64.b64encode(buffer.getvalue()).decode()

@@ -54,7 +54,7 @@ def write_report(
     """
     out, started_ns = Path(out), time.time_ns()
     model = load_model(model)
-    page.require_room(out)
+    page.REPORT.require_room(out)
     decoded, moved_to = (videos, None) if features is None else (None, videos)
     if moved_to is not None and not Path(moved_to).is_dir():
         raise InputError(f"{moved_to} is not a folder. Give --videos the folder of the videos")
@@ -94,7 +94,7 @@ def write_report(
     )
     for note in gallery.notes():
         logger.warning("%s", note)
-    page.save(page.render(content, examples, gallery), out)
+    page.REPORT.save(page.render(content, examples, gallery), out)
     return out
 
 
