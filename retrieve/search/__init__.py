@@ -1,1 +1,4 @@
-"""Finds videos, stills and people by a sentence."""
+"""Finds videos, stills and people by a sentence.
+
+Nothing is imported here, so that an empty query is refused without the wait for torch.
+"""
