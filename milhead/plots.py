@@ -3,7 +3,8 @@
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from milhead.stopping import Checkpoint
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -46,13 +47,20 @@ def save_learning_curves(
     Thin lines are single runs. A thick one is their mean, for as long as all of them last.
     Many methods are spread over several rows, with the others in grey behind them.
     """
-    with rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with plot_style():
         _draw(curves, title).savefig(path, dpi=130)
 
 
+@contextmanager
+def plot_style() -> Iterator[None]:
+    """Draw and save within this, and users' words are never read as markup."""
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
 def _draw(curves: Mapping[str, Sequence[Sequence[Checkpoint]]], title: str) -> Figure:
-    row_count = max(1, math.ceil(len(curves) / len(_COLOURS)))
+    row_count = max(1, math.ceil(len(curves) / len(COLOURS)))
     rows = np.array_split(np.array(list(curves), object), row_count)
     figure = Figure((14, 0.7 + 3.3 * row_count), layout="constrained")
     figure.suptitle(textwrap.fill(title, 140))
@@ -60,14 +68,14 @@ def _draw(curves: Mapping[str, Sequence[Sequence[Checkpoint]]], title: str) -> F
     for column, (label, measure) in zip(grid.T, _MEASURES.items(), strict=True):
         runs = {name: _runs(histories, measure) for name, histories in curves.items()}
         for axes, names in zip(column, rows, strict=True):
-            _draw_panel(axes, runs, dict(zip(names, _COLOURS, strict=False)))
+            _draw_panel(axes, runs, dict(zip(names, COLOURS, strict=False)))
             axes.set_title(label, loc="left", fontsize=11)
             if label != "Validation mAP":
                 _use_log_scale_if_wide(axes)
         column[-1].set_xlabel("Step")
     for axes, names in zip(grid[:, -1], rows, strict=True):
         axes.legend(
-            [Line2D([], [], color=colour, linewidth=2) for colour in _COLOURS[: len(names)]],
+            [Line2D([], [], color=colour, linewidth=2) for colour in COLOURS[: len(names)]],
             [textwrap.fill(name, 34, max_lines=2) for name in names],
             loc="center left",
             bbox_to_anchor=(1.02, 0.5),

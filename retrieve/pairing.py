@@ -39,13 +39,26 @@ def described_items(subject: Subject, items: Items, *, strict: bool) -> NDArray[
 
     Without true boxes, that is any tube of the video, the surest first.
     """
-    candidates = items_of_video(items, subject.video)
     if items.tubes is None or subject.track is None:
-        return candidates
-    tubes = map(items.tubes.tube, candidates.tolist())
-    overlaps = np.array([s_loc(tube, subject.track, strict=strict) for tube in tubes])
+        return items_of_video(items, subject.video)
+    tubes, overlaps = overlapping_tubes(subject, items, strict=strict)
+    return tubes[overlaps > HIT_S_LOC]
+
+
+def overlapping_tubes(
+    subject: Subject, items: Items, *, strict: bool
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The tubes on screen while the subject's track is, and their S_loc, best first."""
+    tubes, track = items.tubes, subject.track
+    if tubes is None or track is None:
+        return np.empty(0, np.int64), np.empty(0)
+    seen_seconds = track.times_seconds[~np.isnan(track.boxes).any(axis=1)]
+    found = items_of_video(items, subject.video)
+    edges = seen_seconds.searchsorted([tubes.start_seconds[found], tubes.end_seconds[found]])
+    found = found[edges[1] > edges[0]]
+    overlaps = np.array([s_loc(tubes.tube(at), track, strict=strict) for at in found.tolist()])
     order = np.argsort(-overlaps, kind="stable")
-    return candidates[order[overlaps[order] > HIT_S_LOC]]
+    return found[order], overlaps[order]
 
 
 def require_telling_people_apart(captions: Captions, items: Items) -> None:

@@ -1,39 +1,50 @@
 """Where the first right answer comes among all candidates, and R@K from that."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 RECALL_AT = (1, 5, 10)
-_SCORES_AT_ONCE = 1 << 24
+SCORES_AT_ONCE = 1 << 24
+
+Hits = tuple[NDArray[np.int64], NDArray[np.int64]]
+"""The right pairs, as (queries, candidates)."""
 
 
-def first_hit_ranks(
-    queries: Tensor, candidates: Tensor, hits: tuple[NDArray[np.int64], NDArray[np.int64]]
-) -> NDArray[np.float64]:
-    """For each query, the rank from 1 of its best right candidate by dot product.
+def first_hit_ranks(queries: Tensor, candidates: Tensor, hits: Hits) -> NDArray[np.float64]:
+    """`ranks_in` for scores that are dot products."""
+    parts = queries.split(rows_at_once(len(candidates)))
+    return ranks_in((part @ candidates.T for part in parts), hits)
 
-    `hits` lists the right pairs as (queries, candidates). A query with none has rank infinity.
+
+def rows_at_once(column_count: int) -> int:
+    return max(1, SCORES_AT_ONCE // max(1, column_count))
+
+
+def ranks_in(blocks: Iterable[Tensor], hits: Hits) -> NDArray[np.float64]:
+    """For each query, the rank from 1 of its best right candidate, or infinity if it has none.
+
+    `blocks` are the scores [queries, candidates], some rows at a time. They are overwritten.
     A wrong candidate that ties comes first, so a model that scores all alike gains nothing.
     """
-    ranks = np.full(len(queries), np.inf)
-    if not len(candidates):
-        return ranks
     order = np.argsort(hits[0], kind="stable")
-    rows, columns = (torch.from_numpy(side[order]).to(queries.device) for side in hits)
-    step = max(1, _SCORES_AT_ONCE // len(candidates))
-    edges = hits[0][order].searchsorted(np.arange(0, len(queries) + step, step))
-    for number, start in enumerate(range(0, len(queries), step)):
-        scores = queries[start : start + step] @ candidates.T
-        own = slice(edges[number], edges[number + 1])
-        right = rows[own] - start, columns[own]
+    rows, columns = hits[0][order], hits[1][order]
+    ranks, start = [np.empty(0)], 0
+    for scores in blocks:
+        own = slice(*rows.searchsorted([start, start + len(scores)]))
+        right = tuple(
+            torch.from_numpy(side).to(scores.device) for side in (rows[own] - start, columns[own])
+        )
         best = scores.new_full([len(scores)], -torch.inf)
         best.scatter_reduce_(0, right[0], scores[right], "amax")
         scores[right] = -torch.inf
         ahead = (scores >= best[:, None]).sum(1).cpu().numpy()
-        ranks[start : start + step] = np.where(best.isfinite().cpu().numpy(), ahead + 1, np.inf)
-    return ranks
+        ranks.append(np.where(best.isfinite().cpu().numpy(), ahead + 1, np.inf))
+        start += len(scores)
+    return np.concatenate(ranks)
 
 
 def recalls(ranks: NDArray[np.float64]) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""How well a retriever finds things, and how well tubes cover people."""

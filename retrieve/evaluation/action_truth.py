@@ -1,0 +1,80 @@
+"""Which true tubes show which class, from a table of boxes and the videos' labels."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from extract.errors import InputError
+from extract.store.cache import FeatureCache
+from milhead.labels import LabelOptions, resolve_labels
+from milhead.labels.wording import counted, first_few
+from retrieve.captions import Subject
+from retrieve.evaluation.held_out import Past
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ActionTruth:
+    source: str
+    people: list[Subject]
+    people_by_class: dict[str, list[Subject]]
+    """A true tube has all the tags of its video."""
+    empty_videos: list[int]
+    """They have no boxes, and the labels say that they show no class."""
+
+    @property
+    def video_count(self) -> int:
+        return len({person.video for person in self.people}) + len(self.empty_videos)
+
+
+def read_action_truth(
+    path: str | Path,
+    options: LabelOptions,
+    people: Sequence[Subject],
+    cache: FeatureCache,
+    past: Past,
+    split: str | None,
+) -> ActionTruth:
+    """A tagged video without boxes is left out: its people would count as wrong, right or not."""
+    labels = resolve_labels(
+        cache.names, path, roots=cache.roots, fingerprints=cache.fingerprints, options=options
+    )
+    logger.info("%s", labels.describe())
+    video_of = {name: video for video, name in enumerate(cache.names)}
+    row_of = {video_of[name]: row for row, name in enumerate(labels.videos)}
+    boxed, has_tag = {person.video for person in people}, labels.targets.any(axis=1)
+    empty = [Subject(at) for at, row in row_of.items() if at not in boxed and not has_tag[row]]
+    subjects = [
+        replace(one, split=one.split or labels.splits[row_of[one.video]])
+        for one in (*people, *empty)
+        if one.video in row_of
+    ]
+    subjects = [one for one in subjects if split in (None, one.split)]
+    learned = [past.learned_from(one, split or "test") for one in subjects]
+    if videos := {one.video for one, used in zip(subjects, learned, strict=True) if used}:
+        logger.info("Left out of action AP: %s used in training", counted(len(videos), "video"))
+    subjects = [one for one, used in zip(subjects, learned, strict=True) if not used]
+    past.warn_of_namesakes(subjects)
+
+    scored = [one for one in subjects if one.track]
+    by_class: dict[str, list[Subject]] = {tag: [] for tag in labels.tags}
+    for person in scored:
+        for column in np.flatnonzero(labels.targets[row_of[person.video]]).tolist():
+            by_class[labels.tags[column]].append(person)
+    if not any(by_class.values()):
+        raise InputError(
+            f"{labels.source} tags no {f'{split} ' if split else ''}video that has true boxes and "
+            "that the retriever was not trained on. Give labels and boxes of such videos"
+        )
+    if lacking := [tag for tag, members in by_class.items() if not members]:
+        logger.info("No AP, for want of a true tube: %s", first_few(lacking))
+    return ActionTruth(
+        labels.source + (f", its {split} split" if split else ""),
+        scored,
+        {tag: members for tag, members in by_class.items() if members},
+        [one.video for one in subjects if not one.track],
+    )

@@ -1,0 +1,109 @@
+"""The items among which some subjects are looked for, and how well tubes cover true tubes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extract.store.cache import FeatureCache
+from retrieve.captions import Subject
+from retrieve.evaluation.s_loc_kinds import S_LOC_KINDS
+from retrieve.items import Items, open_items
+from retrieve.pairing import HIT_S_LOC, items_of_video, overlapping_tubes
+
+
+def search_space(
+    cache: FeatureCache, subjects: Sequence[Subject], other_videos: Sequence[int] = ()
+) -> Items:
+    """The items of these videos. Of a video labelled in clips, the tubes that overlap those."""
+    items = open_items(cache, [*(subject.video for subject in subjects), *other_videos])
+    if items.tubes is None:
+        return items
+    clips: defaultdict[int, set[tuple[float, float]]] = defaultdict(set)
+    for subject in subjects:
+        if subject.clip_seconds:
+            clips[subject.video].add(subject.clip_seconds)
+    is_kept = np.ones(len(items), bool)
+    for video, spans in clips.items():
+        own, (firsts, lasts) = items_of_video(items, video), np.array(list(spans)).T
+        starts, ends = items.tubes.start_seconds[own, None], items.tubes.end_seconds[own, None]
+        is_kept[own] = ((starts <= lasts) & (ends > firsts)).any(axis=1)
+    return items.select(np.flatnonzero(is_kept))
+
+
+def best_tubes(items: Items, keep: int | None) -> Items:
+    """The paper's N_c best of these tubes. Equal scores stay in order, as in `read_tubes`."""
+    return items if keep is None else items.select(np.flatnonzero(_places(items) <= keep))
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """How well the candidates cover the true tubes, by one kind of S_loc."""
+
+    mean_best_s_loc: float
+    recall: float
+    needed_counts: NDArray[np.float64]
+    """For each true tube, the least N_c that recalls it, or infinity. Rising."""
+
+    def recall_at(self, keep_counts: Sequence[int] | NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.needed_counts.searchsorted(keep_counts, "right") / len(self.needed_counts)
+
+
+@dataclass(frozen=True)
+class TubeRecall:
+    true_count: int
+    video_count: int
+    found_count: int
+    """All tubes of the search space, over which the curve runs."""
+    candidate_count: int
+    """Those that N_c keeps."""
+    by_kind: dict[str, Coverage]
+
+    def curve_points(self) -> list[int]:
+        """N_c = 1, 2, 5, 10, ... and all."""
+        steps = (digit * 10**power for power in range(12) for digit in (1, 2, 5))
+        return [*(count for count in steps if count < self.found_count), self.found_count]
+
+    def to_json(self) -> dict[str, Any]:
+        points = self.curve_points()
+        return {
+            "true_tubes": self.true_count,
+            "videos": self.video_count,
+            "candidates": self.candidate_count,
+            **{
+                kind: {
+                    "mean_best_s_loc": coverage.mean_best_s_loc,
+                    "recall": coverage.recall,
+                    "curve": [
+                        {"keep_tubes": count, "recall": float(recall)}
+                        for count, recall in zip(points, coverage.recall_at(points), strict=True)
+                    ],
+                }
+                for kind, coverage in self.by_kind.items()
+            },
+        }
+
+
+def tube_recall(people: Sequence[Subject], items: Items, keep: int | None) -> TubeRecall:
+    """`people` have tracks, and `items` are the search space before N_c is applied."""
+    places, kept_count = _places(items), min(len(items), keep or len(items))
+    by_kind = {}
+    for kind in S_LOC_KINDS:
+        best, needed = np.zeros(len(people)), np.zeros(len(people))
+        for at, person in enumerate(people):
+            tubes, overlaps = overlapping_tubes(person, items, strict=kind == "strict")
+            best[at] = overlaps[places[tubes] <= kept_count].max(initial=0)
+            needed[at] = places[tubes[overlaps > HIT_S_LOC]].min(initial=np.inf)
+        recall = float(np.mean(needed <= kept_count))
+        by_kind[kind] = Coverage(float(best.mean()), recall, np.sort(needed))
+    video_count = len({person.video for person in people})
+    return TubeRecall(len(people), video_count, len(items), kept_count, by_kind)
+
+
+def _places(items: Items) -> NDArray[np.float64]:
+    """Each tube's place, from 1, by falling score."""
+    assert items.tubes is not None
+    return np.argsort(np.argsort(-items.tubes.scores, kind="stable")) + 1.0
