@@ -28,7 +28,13 @@ COMMANDS = (
     "demo",
 )
 # These are in retrieve/commands, and nothing else of that package is imported from here.
-RETRIEVAL_COMMANDS = ("find-people", "train-retrieval", "evaluate-retrieval", "search")
+RETRIEVAL_COMMANDS = (
+    "find-people",
+    "train-retrieval",
+    "evaluate-retrieval",
+    "ablate-retrieval",
+    "search",
+)
 
 
 class _Commands(click.Group):

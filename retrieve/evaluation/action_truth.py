@@ -46,8 +46,8 @@ def read_action_truth(
     logger.info("%s", labels.describe())
     video_of = {name: video for video, name in enumerate(cache.names)}
     row_of = {video_of[name]: row for row, name in enumerate(labels.videos)}
-    boxed, has_tag = {person.video for person in people}, labels.targets.any(axis=1)
-    empty = [Subject(at) for at, row in row_of.items() if at not in boxed and not has_tag[row]]
+    unboxed = sorted(row_of.keys() - {person.video for person in people})
+    empty = [Subject(video) for video in unboxed if not labels.targets[row_of[video]].any()]
     subjects = [
         replace(one, split=one.split or labels.splits[row_of[one.video]])
         for one in (*people, *empty)

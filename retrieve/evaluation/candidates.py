@@ -106,4 +106,4 @@ def tube_recall(people: Sequence[Subject], items: Items, keep: int | None) -> Tu
 def _places(items: Items) -> NDArray[np.float64]:
     """Each tube's place, from 1, by falling score."""
     assert items.tubes is not None
-    return np.argsort(np.argsort(-items.tubes.scores, kind="stable")) + 1.0
+    return np.argsort(np.argsort(-items.tubes.scores, kind="stable")).astype(np.float64) + 1
