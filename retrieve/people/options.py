@@ -28,6 +28,8 @@ class PeopleOptions:
     """Detections below this can continue a tube, but cannot make one by themselves."""
     linking: Linking = "free"
     """Free tubes start and end anywhere. The paper's run through every frame of a shot."""
+    box_margin: float = 0.1
+    """The surroundings that a box takes in on each side. 0 keeps it tight around the person."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.detector, str) and self.detector):
@@ -35,6 +37,7 @@ class PeopleOptions:
         self._require("frames_per_second", "--detect-fps", 1, 30)
         self._require("size_pixels", "--detect-size", 128, 2048, whole=True)
         self._require("min_confidence", "--min-confidence", 0.05, 0.99)
+        self._require("box_margin", "--box-margin", 0, 1)
         if self.linking not in get_args(Linking):
             raise InputError(f"--linking is {self.linking!r}: choose from free, paper.")
 

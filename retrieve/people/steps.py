@@ -12,9 +12,9 @@ _REACH = 2.5
 """Nearness is the IoU of boxes made this much larger, since a diver clears their own box."""
 _LEAST_NEARNESS = 0.15
 _RIVAL_SHARE = 0.7
-_FADING_A_SECOND = 0.3
+_FADING_A_SECOND = 0.6
 _STEP_COST = 0.8
-_MISS_COST = 0.2
+_MISS_COST = 0.1
 _CHUNK_BOXES = 2048
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import gaussian_filter1d
 
 from retrieve.overlap import box_iou
 from retrieve.people.detections import Detections
@@ -18,8 +19,11 @@ _SAME_PERSON_IOU = 0.6
 _SURE_SECONDS = 0.4
 """A tube needs sure detections for this long, or for half of a shorter shot."""
 _DOUBT_SECONDS = 1.0
-_MARGIN = 0.05
-"""Added on each side, as a share of the box's width or height."""
+_HOLD_SECONDS = 0.2
+"""A tube outlasts its detections by this much, since a person half in view is often missed."""
+_SMOOTHING_SECONDS = 0.4
+_MARGIN_BASE = 0.25
+"""Added to a box's size in working out its margin, so that a far person gets some context too."""
 
 
 def find_tubes(
@@ -33,31 +37,45 @@ def find_tubes(
     times = np.asarray(times_seconds, np.float64)
     if not len(times):
         return []
-    # A frame stands for half a step each way, so for none of a stretch that was lost to damage.
-    half_step = 0.5 / options.frames_per_second
-    starts, ends = np.maximum(times - half_step, 0), times + half_step
-    if duration_seconds > times[-1] and duration_seconds - times[-1] < 3 * half_step:
-        ends[-1] = duration_seconds
-    ticks = np.round(times * options.frames_per_second).astype(np.intp)
-    tubes = []
-    for first, end in pairwise([0, *find_cuts(np.asarray(signatures)), len(times)]):
-        people = [_without_repeats(each) for each in detections[first:end]]
-        places = np.repeat(np.arange(first, end), [len(each.scores) for each in people])
-        corners = np.concatenate([each.boxes for each in people])
-        scores = np.concatenate([each.scores for each in people])
-        if options.linking == "paper":
-            paths = whole_paths(Boxes(places - first, corners, scores), end - first)
-        else:
-            links = plausible_links(
-                Boxes(ticks[places], corners, scores), options.frames_per_second
-            )
-            paths = free_paths(len(scores), links)
-        for path in _sure_paths(paths, scores, end - first, options):
-            frames = places[path]
-            span = float(starts[frames[0]]), float(ends[frames[-1]])
-            score = _tube_score(scores[path], ticks[frames], options.frames_per_second)
-            tubes.append(Tube(times[frames], _with_margin(corners[path]), *span, score))
+    cuts = find_cuts(np.asarray(signatures))
+    edges_seconds = [0, *(times[cuts - 1] + times[cuts]) / 2, duration_seconds]
+    shots = zip(pairwise([0, *cuts, len(times)]), pairwise(edges_seconds), strict=True)
+    tubes = [
+        tube
+        for (first, end), span in shots
+        for tube in _tubes_of_shot(times[first:end], detections[first:end], span, options)
+    ]
     return sorted(tubes, key=lambda tube: -tube.score)
+
+
+def _tubes_of_shot(
+    times: NDArray[np.float64],
+    detections: Sequence[Detections],
+    span_seconds: tuple[float, float],
+    options: PeopleOptions,
+) -> Iterator[Tube]:
+    rate = options.frames_per_second
+    people = [_without_repeats(each) for each in detections]
+    places = np.repeat(np.arange(len(times)), [len(each.scores) for each in people])
+    corners = np.concatenate([each.boxes for each in people])
+    scores = np.concatenate([each.scores for each in people])
+    # Numbered by time, so that frames lost to damage count as a gap.
+    frames = np.round(times[places] * rate).astype(np.intp)
+    if options.linking == "paper":
+        paths = whole_paths(Boxes(places, corners, scores), len(times))
+    else:
+        paths = free_paths(len(scores), plausible_links(Boxes(frames, corners, scores), rate))
+    is_sure = scores >= options.min_confidence
+    beyond_seconds = 0.5 / rate + _HOLD_SECONDS
+    for path in paths:
+        if is_sure[path].sum() >= min(_SURE_SECONDS * rate, len(times) / 2):
+            seen = times[places[path]]
+            start = max(seen[0] - beyond_seconds, span_seconds[0])
+            # The last frame is the one on screen until the next is due.
+            end = min(seen[-1] + max(beyond_seconds, 1 / rate), span_seconds[1])
+            boxes = _finished(corners[path], options)
+            score = _tube_score(scores[path], frames[path], rate)
+            yield Tube(seen, boxes, float(start), float(end), score)
 
 
 def _without_repeats(people: Detections) -> Detections:
@@ -72,25 +90,19 @@ def _without_repeats(people: Detections) -> Detections:
     return Detections(boxes[kept], people.scores[order[kept]])
 
 
-def _sure_paths(
-    paths: Iterator[list[int]],
-    scores: NDArray[np.float32],
-    shot_frames: int,
-    options: PeopleOptions,
-) -> Iterator[list[int]]:
-    is_sure = scores >= options.min_confidence
-    needed = min(_SURE_SECONDS * options.frames_per_second, shot_frames / 2)
-    return (path for path in paths if is_sure[path].sum() >= needed)
-
-
-def _tube_score(scores: NDArray[np.float32], ticks: NDArray[np.intp], rate: float) -> float:
+def _tube_score(scores: NDArray[np.float32], frames: NDArray[np.intp], rate: float) -> float:
     """The mean confidence over the tube's frames and one more second, with 0 where undetected.
 
     So a glimpse ranks below a person who is followed, and no length outweighs being unsure.
     """
-    return float(scores.sum() / (ticks[-1] - ticks[0] + 1 + _DOUBT_SECONDS * rate))
+    return float(scores.sum() / (frames[-1] - frames[0] + 1 + _DOUBT_SECONDS * rate))
 
 
-def _with_margin(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
-    margins = np.float32(_MARGIN) * (boxes[:, 2:] - boxes[:, :2])
-    return (boxes + np.hstack([-margins, margins])).clip(0, 1)
+def _finished(boxes: NDArray[np.float32], options: PeopleOptions) -> NDArray[np.float32]:
+    """With a steady size and a margin. The centres are left alone, to keep up with a jump."""
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+    sigma_frames = _SMOOTHING_SECONDS * options.frames_per_second
+    halves = gaussian_filter1d(sides, sigma_frames, axis=0, mode="nearest") / 2
+    sizes = 2 * np.sqrt(halves.prod(axis=1))
+    halves += options.box_margin * (sizes[:, None] + _MARGIN_BASE)
+    return np.hstack([centres - halves, centres + halves]).clip(0, 1)

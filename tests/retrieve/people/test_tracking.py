@@ -40,22 +40,22 @@ def centres(tube):
 
 def test_tubes_start_and_end_with_their_people():
     tubes = tubes_of([person(range(30), 0.2), person(range(10, 20), 0.7)], 30)
-    assert spans(tubes) == [(0, 6), (1.9, 3.9)]
+    assert spans(tubes) == [(0, 6), (1.7, 4.1)]
 
 
 def test_a_short_gap_is_bridged_and_a_long_one_is_not():
     seen = [*range(10), *range(13, 20), *range(30, 40)]
-    assert spans(tubes_of([person(seen, 0.5)], 40)) == [(0, 3.9), (5.9, 8)]
+    assert spans(tubes_of([person(seen, 0.5)], 40)) == [(0, 4.1), (5.7, 8)]
 
 
 def test_a_tube_does_not_jump_to_a_person_far_away():
     tubes = tubes_of([person(range(10), 0.2), person(range(10, 20), 0.6)], 20)
-    assert spans(tubes) == [(0, 1.9), (1.9, 4)]
+    assert spans(tubes) == [(0, 2.1), (1.7, 4)]
 
 
 def test_a_tube_does_not_pass_from_one_who_leaves_to_a_neighbour_who_stays():
     tubes = tubes_of([person(range(20), 0.45, 0.99), person(range(15, 40), 0.53)], 40)
-    assert spans(tubes) == [(0, 3.9), (2.9, 8)]
+    assert spans(tubes) == [(0, 4.1), (2.7, 8)]
 
 
 def test_a_person_who_clears_their_own_box_in_a_step_keeps_one_tube():
@@ -71,12 +71,19 @@ def test_a_cut_ends_every_tube(linking):
 
 def test_no_tube_spans_frames_lost_to_damage():
     times = np.r_[0:10, 100:110] / RATE
-    assert spans(tubes_of([person(range(20), 0.5)], 20, times=times)) == [(0, 1.9), (19.9, 22)]
+    assert spans(tubes_of([person(range(20), 0.5)], 20, times=times)) == [(0, 2.1), (19.7, 22)]
 
 
 def test_the_papers_linking_has_only_people_who_are_in_every_frame():
     [tube] = tubes_of([person(range(20), 0.2), person(range(19), 0.7)], 20, linking="paper")
     assert centres(tube) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("box_margin", "added"), [(0, 0), (0.1, 0.1 * (0.2 + 0.25))])
+def test_a_box_gets_its_margin_on_every_side_within_the_picture(box_margin, added):
+    [tube] = tubes_of([person(range(5), 0.06)], 5, box_margin=box_margin)
+    expected = [max(0.01 - added, 0), 0.3 - added, 0.11 + added, 0.7 + added]
+    np.testing.assert_allclose(tube.boxes, [expected] * 5, atol=1e-6)
 
 
 def test_two_boxes_on_one_person_give_one_tube():
@@ -124,6 +131,7 @@ def test_options_survive_json():
         ({"frames_per_second": float("nan")}, "--detect-fps"),
         ({"size_pixels": 320.5}, "--detect-size"),
         ({"min_confidence": 50}, "--min-confidence"),
+        ({"box_margin": -1}, "--box-margin"),
         ({"linking": "other"}, "--linking"),
     ],
 )
