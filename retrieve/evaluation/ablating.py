@@ -115,7 +115,8 @@ class _Trial:
                 f"or give --split {'val' if split == 'test' else 'test'}"
             )
         self._data = data
-        self.asked = Questions.of(scored, search_space(data.items.cache, scored.subjects))
+        learned = [one for one in data.captions.subjects if one.split not in (split, "test")]
+        self.asked = Questions.of(scored, search_space(data.items.cache, scored.subjects, learned))
         # A missing model or a bad file of word vectors should show before any training.
         self._encoders: dict[str, TextFeatures] = {}
         for name in ("sentence", "fv"):

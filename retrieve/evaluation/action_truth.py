@@ -20,15 +20,14 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class ActionTruth:
     source: str
-    people: list[Subject]
+    subjects: list[Subject]
+    """The true tubes, and the videos that have neither boxes nor a tag."""
     people_by_class: dict[str, list[Subject]]
     """A true tube has all the tags of its video."""
-    empty_videos: list[int]
-    """They have no boxes, and the labels say that they show no class."""
 
     @property
     def video_count(self) -> int:
-        return len({person.video for person in self.people}) + len(self.empty_videos)
+        return len({subject.video for subject in self.subjects})
 
 
 def read_action_truth(
@@ -60,9 +59,8 @@ def read_action_truth(
     subjects = [one for one, used in zip(subjects, learned, strict=True) if not used]
     past.warn_of_namesakes(subjects)
 
-    scored = [one for one in subjects if one.track]
     by_class: dict[str, list[Subject]] = {tag: [] for tag in labels.tags}
-    for person in scored:
+    for person in subjects:
         for column in np.flatnonzero(labels.targets[row_of[person.video]]).tolist():
             by_class[labels.tags[column]].append(person)
     if not any(by_class.values()):
@@ -74,7 +72,6 @@ def read_action_truth(
         logger.info("No AP, for want of a true tube: %s", first_few(lacking))
     return ActionTruth(
         labels.source + (f", its {split} split" if split else ""),
-        scored,
+        subjects,
         {tag: members for tag, members in by_class.items() if members},
-        [one.video for one in subjects if not one.track],
     )

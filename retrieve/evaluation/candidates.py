@@ -12,14 +12,17 @@ from extract.store.cache import FeatureCache
 from retrieve.captions import Subject
 from retrieve.evaluation.s_loc_kinds import S_LOC_KINDS
 from retrieve.items import Items, open_items
-from retrieve.pairing import HIT_S_LOC, items_of_video, overlapping_tubes
+from retrieve.pairing import HIT_S_LOC, described_items, items_of_video, overlapping_tubes
 
 
 def search_space(
-    cache: FeatureCache, subjects: Sequence[Subject], other_videos: Sequence[int] = ()
+    cache: FeatureCache, subjects: Sequence[Subject], learned: Sequence[Subject] = ()
 ) -> Items:
-    """The items of these videos. Of a video labelled in clips, the tubes that overlap those."""
-    items = open_items(cache, [*(subject.video for subject in subjects), *other_videos])
+    """The items of the subjects' videos. Of a video labelled in clips, the tubes in those.
+
+    A tube can run on from another clip. If it stood for a `learned` person there, it is left out.
+    """
+    items = open_items(cache, [subject.video for subject in subjects])
     if items.tubes is None:
         return items
     clips: defaultdict[int, set[tuple[float, float]]] = defaultdict(set)
@@ -31,6 +34,9 @@ def search_space(
         own, (firsts, lasts) = items_of_video(items, video), np.array(list(spans)).T
         starts, ends = items.tubes.start_seconds[own, None], items.tubes.end_seconds[own, None]
         is_kept[own] = ((starts <= lasts) & (ends > firsts)).any(axis=1)
+    for subject in learned:
+        if subject.video in clips:
+            is_kept[described_items(subject, items, strict=False)[:1]] = False
     return items.select(np.flatnonzero(is_kept))
 
 
@@ -87,8 +93,9 @@ class TubeRecall:
         }
 
 
-def tube_recall(people: Sequence[Subject], items: Items, keep: int | None) -> TubeRecall:
-    """`people` have tracks, and `items` are the search space before N_c is applied."""
+def tube_recall(subjects: Sequence[Subject], items: Items, keep: int | None) -> TubeRecall:
+    """Of the subjects that have tracks. `items` are the search space before N_c is applied."""
+    people = [subject for subject in subjects if subject.track]
     places, kept_count = _places(items), min(len(items), keep or len(items))
     by_kind = {}
     for kind in S_LOC_KINDS:
@@ -99,7 +106,7 @@ def tube_recall(people: Sequence[Subject], items: Items, keep: int | None) -> Tu
             needed[at] = places[tubes[overlaps > HIT_S_LOC]].min(initial=np.inf)
         recall = float(np.mean(needed <= kept_count))
         by_kind[kind] = Coverage(float(best.mean()), recall, np.sort(needed))
-    video_count = len({person.video for person in people})
+    video_count = len({subject.video for subject in subjects})
     return TubeRecall(len(people), video_count, len(items), kept_count, by_kind)
 
 

@@ -67,13 +67,16 @@ def evaluate_retrieval(
         past = _past_of(retriever, items)
         if labels is not None:
             truth = read_action_truth(labels, label_options, people, cache, past, split)
-            result = _with_actions(result, retriever, truth, items, keep_tubes)
+            found = search_space(cache, truth.subjects, past.learned(people, split or "test"))
+            result = _with_actions(result, retriever, truth, found, keep_tubes)
         if all_captions is not None:
             split = split or "test"
             logger.info("%s", all_captions.describe())
             held_out = past.held_out(all_captions, split)
+            learned = past.learned(all_captions.subjects, split)
+            found = search_space(cache, held_out.subjects, learned)
             result = _with_ranks(
-                replace(result, split=split), retriever, held_out, items, keep_tubes
+                replace(result, split=split), retriever, held_out, found, keep_tubes
             )
     if plots is not None:
         from retrieve.evaluation.plots import save_plots
@@ -114,16 +117,15 @@ def _with_actions(
     result: RetrievalEvaluation,
     retriever: Retriever,
     truth: ActionTruth,
-    items: Items,
+    found: Items,
     keep_tubes: int | None,
 ) -> RetrievalEvaluation:
-    found = search_space(items.cache, truth.people, truth.empty_videos)
     kept = best_tubes(found, keep_tubes)
     classes = detect_actions(retriever, kept, truth.people_by_class)
     return replace(
         result,
         actions=Actions(truth.source, truth.video_count, len(kept), classes),
-        tubes=tube_recall(truth.people, found, keep_tubes),
+        tubes=tube_recall(truth.subjects, found, keep_tubes),
     )
 
 
@@ -131,15 +133,13 @@ def _with_ranks(
     result: RetrievalEvaluation,
     retriever: Retriever,
     captions: Captions,
-    items: Items,
+    found: Items,
     keep_tubes: int | None,
 ) -> RetrievalEvaluation:
-    found = search_space(items.cache, captions.subjects)
     asked = Questions.of(captions, best_tubes(found, keep_tubes))
     to_item, to_text = asked.rank(
         embed_captions(retriever, captions.texts), embed_items(retriever, asked.items)
     )
     if asked.s_loc:
-        people = [subject for subject in captions.subjects if subject.track]
-        result = replace(result, tubes=tube_recall(people, found, keep_tubes))
+        result = replace(result, tubes=tube_recall(captions.subjects, found, keep_tubes))
     return replace(result, text_to_item=to_item, item_to_text=to_text, questions=asked)

@@ -34,6 +34,9 @@ class Past:
             return False
         return "train" in splits or ("val" in splits and split != "val")
 
+    def learned(self, subjects: Sequence[Subject], split: str) -> list[Subject]:
+        return [subject for subject in subjects if self.learned_from(subject, split)]
+
     def held_out(self, captions: Captions, split: str) -> Captions:
         """The `split` rows, or else those that the retriever held out. `source` says which."""
         subjects = captions.subjects

@@ -14,8 +14,10 @@ from extract.store.cache import open_cache
 from milhead.commands import main
 from retrieve.captions import Subject
 from retrieve.evaluation.actions import Precision, chance_ap, detection_ap, name_in_words
+from retrieve.evaluation.candidates import search_space
 from retrieve.evaluation.evaluating import evaluate_retrieval
 from retrieve.evaluation.plots import frequent_words, save_plots
+from retrieve.tubes import Track
 from tests.retrieve.people_caches import make_tube, write_people
 from tests.retrieve.planted import DIM, rows_of, write_csv
 
@@ -113,6 +115,16 @@ def test_the_person_dataset_is_searched_in_its_test_clips_by_the_strict_s_loc(pl
     assert (found["s_loc"], found["counts"]["items"]) == ("strict", 2)
     assert found["text_to_item"]["r1"] == found["text_to_item"]["r10"] == 0.5
     assert (found["tubes"]["span"]["recall"], found["tubes"]["strict"]["recall"]) == (1, 0.5)
+
+
+def test_a_tube_that_was_trained_on_in_one_clip_is_no_candidate_in_the_next(tmp_path):
+    tubes = [person("red", "runs", box, 0.9, 0, 8) for box in (LEFT, RIGHT)]
+    cache = write_people(tmp_path, {"a.mp4": tubes})
+    track = Track(np.array([0.0, 1.0]), np.float32([LEFT, LEFT]))
+    learned = Subject(0, "train", track=track, clip_seconds=(0, 1))
+    scored = [Subject(0, "test", clip_seconds=(5, 6))]
+    assert search_space(cache, scored).tubes.numbers.tolist() == [0, 1]
+    assert search_space(cache, scored, [learned]).tubes.numbers.tolist() == [1]
 
 
 @pytest.fixture
