@@ -1,6 +1,7 @@
 """DETR made faster in place: its ResNet on this project's operators, its products in 16 bits."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -9,14 +10,15 @@ from torch import Tensor, nn
 from extract.networks.devices import has_fused_operators
 from extract.networks.fused import FusedOperators
 from extract.networks.layers import ARCHITECTURES, Architecture, Convolution, run_trunk
-from extract.networks.operators import PlainOperators
+from extract.networks.operators import PlainOperators, folded_weights
 from extract.networks.weights import Tensors
 from extract.settings import Geometry, Preprocessing
 
+_KEPT_SHAPES = 6  # Each holds its own copy of the weights.
 _UNUSED_RECIPE = Preprocessing(Geometry(1), (0, 0, 0), (1, 1, 1))  # Pictures come normalised.
 
 
-def accelerate(model: Any, size_pixels: int, device: torch.device, dtype: torch.dtype) -> bool:
+def accelerate(model: Any, device: torch.device, dtype: torch.dtype) -> bool:
     """Whether the model is a DETR on a plain ResNet. Any other is left as it is."""
     if model.config.model_type != "detr":
         return False
@@ -26,11 +28,7 @@ def accelerate(model: Any, size_pixels: int, device: torch.device, dtype: torch.
         return False
     detr = model.model
     tensors = {key: value.numpy() for key, value in detr.backbone.model.state_dict().items()}
-    if device.type == "cpu" and has_fused_operators():
-        operators: PlainOperators = _OblongOperators(tensors, dtype, size_pixels)
-    else:
-        operators = PlainOperators(tensors, _UNUSED_RECIPE, device, dtype)
-    detr.backbone.model = _Trunk(ARCHITECTURES[name], operators, dtype)
+    detr.backbone.model = _Trunk(ARCHITECTURES[name], tensors, device, dtype)
     if dtype != torch.float32:
         for module in [*detr.encoder.modules(), *detr.decoder.modules()]:
             for child_name, child in module.named_children():
@@ -39,30 +37,41 @@ def accelerate(model: Any, size_pixels: int, device: torch.device, dtype: torch.
     return True
 
 
-class _OblongOperators(FusedOperators):
-    """Fused operators for large pictures of any shape. Winograd's here takes only squares."""
+class _OneShapeOperators(FusedOperators):
+    """Fused operators for pictures of one shape, square or not, which their first call shows.
 
-    def __init__(self, tensors: Tensors, dtype: torch.dtype, size_pixels: int) -> None:
-        super().__init__(tensors, _UNUSED_RECIPE, dtype)
-        self._multiplications_dominate = False
-        self._size_pixels = size_pixels
+    oneDNN would repack at every call any weights that were packed for another shape.
+    """
 
-    def prepare(self, layer: Convolution) -> None:
-        super().prepare(replace(layer, in_pixels=layer.in_pixels * self._size_pixels // 224))
+    def convolve(self, layer: Convolution, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        if layer.name not in self._weights:
+            weight, bias = folded_weights(layer, self._tensors)
+            window = [layer.padding] * 2, [layer.stride] * 2, [1, 1], 1
+            pack = torch.ops.mkldnn._reorder_convolution_weight
+            self._weights[layer.name] = pack(weight.to(self._dtype), *window, maps.shape), bias
+        return super().convolve(layer, maps, shortcut)
 
 
 class _Trunk(nn.Module):
     def __init__(
-        self, architecture: Architecture, operators: PlainOperators, dtype: torch.dtype
+        self, architecture: Architecture, tensors: Tensors, device: torch.device, dtype: torch.dtype
     ) -> None:
         super().__init__()
-        self._steps, self._operators, self._dtype = architecture.trunk, operators, dtype
-        for layer in architecture.convolutions():
-            operators.prepare(layer)
+        self._steps, self._dtype = architecture.trunk, dtype
+        self._operators_for: Callable[[torch.Size], PlainOperators]
+        if device.type == "cpu" and has_fused_operators():
+            self._operators_for = lru_cache(_KEPT_SHAPES)(
+                lambda shape: _OneShapeOperators(tensors, _UNUSED_RECIPE, dtype)
+            )
+        else:
+            plain = PlainOperators(tensors, _UNUSED_RECIPE, device, dtype)
+            for layer in architecture.convolutions():
+                plain.prepare(layer)
+            self._operators_for = lambda shape: plain
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
         maps = pictures.to(self._dtype, memory_format=torch.channels_last)
-        return [run_trunk(self._steps, maps, self._operators).float()]
+        return [run_trunk(self._steps, maps, self._operators_for(maps.shape)).float()]
 
 
 class _NarrowLinear(nn.Module):

@@ -35,7 +35,7 @@ class PersonDetector:
         self._threads = CoreThreads() if device.type == "cpu" else None
         self._model.float()
         try:
-            accelerate(self._model, options.size_pixels, device, fastest_float(device))
+            accelerate(self._model, device, fastest_float(device))
             self._model.to(device)
         except RuntimeError as error:
             if is_out_of_memory(error):

@@ -17,7 +17,7 @@ from retrieve.tubes import Tube
 
 _SAME_PERSON_IOU = 0.6
 _SURE_SECONDS = 0.4
-"""A tube needs sure detections for this long, or for half of a shorter shot."""
+"""A tube needs sure detections for this long and in two frames, or for half of a shorter shot."""
 _DOUBT_SECONDS = 1.0
 _HOLD_SECONDS = 0.2
 """A tube outlasts its detections by this much, since a person half in view is often missed."""
@@ -66,9 +66,10 @@ def _tubes_of_shot(
     else:
         paths = free_paths(len(scores), plausible_links(Boxes(frames, corners, scores), rate))
     is_sure = scores >= options.min_confidence
+    sure_needed = min(max(_SURE_SECONDS * rate, 2), len(times) / 2)
     beyond_seconds = 0.5 / rate + _HOLD_SECONDS
     for path in paths:
-        if is_sure[path].sum() >= min(_SURE_SECONDS * rate, len(times) / 2):
+        if is_sure[path].sum() >= sure_needed:
             seen = times[places[path]]
             start = max(seen[0] - beyond_seconds, span_seconds[0])
             # The last frame is the one on screen until the next is due.

@@ -100,7 +100,7 @@ def test_in_float32_the_fast_model_is_the_plain_one(detr, is_fused, monkeypatch)
         copy.deepcopy(detr),
         torch.linspace(-2, 2, 3 * 64 * 96).sin().view(1, 3, 64, 96),
     )
-    assert fast_detr.accelerate(fast, 96, torch.device("cpu"), torch.float32)
+    assert fast_detr.accelerate(fast, torch.device("cpu"), torch.float32)
     with torch.inference_mode():
         found, expected = fast(pictures), detr(pictures)
     torch.testing.assert_close(found.logits, expected.logits, atol=0.01, rtol=0)
