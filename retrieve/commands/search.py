@@ -1,5 +1,7 @@
 """milhead search"""
 
+import gc
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +32,9 @@ def command(text: str, as_json: bool, html: Path | None, **options: Any) -> None
     from retrieve.search.queries import query_words
 
     query_words(text)
+    # Most of a search is importing, which sets off full collections that find nothing.
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(1_000_000)
     from retrieve.search.searcher import search
 
     if html:

@@ -66,6 +66,7 @@ def open_index(
             rows, counts = earlier.rows_of(kept[start : start + _ENTRIES_AT_ONCE])
             yield counts, earlier.spans_seconds[rows], earlier.vectors[rows]
         if len(fresh):
+            logger.info("Indexing %s, once", counted(len(unknown), items.kind.removesuffix("s")))
             yield from _embedded(retriever, items.select(fresh), on_progress)
 
     index = _joined(np.append(earlier.keys[kept], keys[fresh]), parts(), retriever.dim)
@@ -105,13 +106,12 @@ def _read_relative(file: IndexFile, keys: Keys, dim: int) -> Index | None:
         stored = other.read("keys")
         if stored and (count := np.count_nonzero(find_keys(stored[0], keys) >= 0)) > most:
             best, most = other, int(count)
-    return best and _read(best, dim)
+    return _read(best, dim) if best else None
 
 
 def _embedded(
     retriever: Retriever, items: Items, on_progress: OnProgress | None
 ) -> Iterator[_Part]:
-    logger.info("Indexing %s, once", counted(len(items), items.kind.removesuffix("s")))
     done = 0
     for part in embed_in_parts(retriever, items):
         yield np.diff(part.offsets), part.spans_seconds, part.vectors.half().numpy()

@@ -19,6 +19,7 @@ from milhead.output_paths import partial_beside
 
 logger = logging.getLogger(__name__)
 
+_ANY_DIGEST = "[0-9a-f]" * 16
 _DAY_SECONDS = 24 * 3600
 UNUSED_DAYS = 30
 ORPHANED_DAYS = 1
@@ -92,7 +93,7 @@ class IndexFile:
 
     def _remove_dead(self) -> None:
         own_prefix = self.path.name.partition("-")[0]
-        for path in self._listed("*-*.npz") + self._listed(".*.partial"):
+        for path in self._listed(f"{_ANY_DIGEST}-{_ANY_DIGEST}.npz") + self._listed(".*.partial"):
             with suppress(OSError):
                 unused_days = (time.time() - path.stat().st_mtime) / _DAY_SECONDS
                 if path != self.path and (
