@@ -24,7 +24,7 @@ class PeopleOptions:
     """How often people are detected."""
     size_pixels: int = 640
     """The picture's longer side as the detector sees it, and the side of the decoder's squares."""
-    min_confidence: float = 0.5
+    min_confidence: float = 0.8
     """Detections below this can continue a tube, but cannot make one by themselves."""
     linking: Linking = "free"
     """Free tubes start and end anywhere. The paper's run through every frame of a shot."""
