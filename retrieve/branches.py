@@ -113,10 +113,10 @@ class Branch(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         """float32 [n, dim]"""
         values = self.standardise(inputs.fixed)
-        if self.training and self.noise:
-            values.add_(torch.randn_like(values), alpha=self.noise)
         if read := [reader(inputs.steps, inputs.lengths) for reader in self.readers.values()]:
             values = torch.cat([values, *read], dim=1)
+        if self.training and self.noise:
+            values = values.add(torch.randn_like(values), alpha=self.noise)
         embedded = self.output(self.dropout(self.norm(self.hidden(values)).relu_())).float()
         return normalize(embedded + self.shortcut(values) if self.shortcut else embedded)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from extract.errors import InputError
 from extract.networks.devices import fastest_float
 from retrieve.branches import Branches, WordBag
+from retrieve.hubs import HubBank
 from retrieve.inputs import Inputs
 from retrieve.losses import dspe, info_nce
 from retrieve.ranking import first_hit_ranks, recalls
@@ -87,7 +88,10 @@ def fit(
                 "Give a lower --alpha4, or use --recipe best"
             )
         check = Check(
-            step, step / epoch_steps, mean_loss, _validate(branches, val) if val else None
+            step,
+            step / epoch_steps,
+            mean_loss,
+            _validate(branches, recipe, train, val) if val else None,
         )
         history.append(check)
         if not (recipe.keeps_best and check.val):
@@ -154,7 +158,12 @@ def _rate_factor(recipe: Recipe, step: int, step_count: int) -> float:
     return warmth * (1 + math.cos(math.pi * done)) / 2
 
 
-def _validate(branches: Branches, val: Examples) -> dict[str, float]:
-    hits = np.arange(len(val.owners)), val.owners.numpy()
-    ranks = first_hit_ranks(branches.text.embed(val.texts), branches.item.embed(val.items), hits)
+def _validate(
+    branches: Branches, recipe: Recipe, train: Examples, val: Examples
+) -> dict[str, float]:
+    texts, items = branches.text.embed(val.texts), branches.item.embed(val.items)
+    if recipe.corrects_hubs:
+        hubs = HubBank.of_training(branches, train.items, train.texts)
+        texts, items = hubs.extend_texts(texts), hubs.extend_items(items)
+    ranks = first_hit_ranks(texts, items, (np.arange(len(val.owners)), val.owners.numpy()))
     return {**recalls(ranks), "mrr": float(np.mean(1 / ranks))}

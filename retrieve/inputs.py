@@ -43,6 +43,10 @@ class Inputs:
         steps = self.steps[expand_spans(self._starts[indices].numpy(), lengths.numpy())]
         return Inputs(self.fixed[indices].to(device), steps.to(device), lengths.to(device))
 
+    def evenly(self, most: int) -> "Inputs":
+        count = min(most, len(self))
+        return self.take(torch.arange(count) * len(self) // count, self.fixed.device)
+
     @classmethod
     def join(cls, parts: Sequence["Inputs"]) -> "Inputs":
         columns = zip(*((part.fixed, part.steps, part.lengths) for part in parts), strict=True)

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from extract.errors import InputError
@@ -78,9 +77,7 @@ class Retriever:
         """float32 [sentences, dim], on the retriever's device."""
         fixed = [fixed_features(encoder, sentences) for encoder in self.encoders.values()]
         embedded = self.branches.text.embed(text_inputs(sentences, fixed, self.word_numbers))
-        if self.hubs is None:
-            return embedded
-        return torch.cat([embedded, embedded.new_ones(len(embedded), 1)], dim=1)
+        return self.hubs.extend_texts(embedded) if self.hubs else embedded
 
     def embed_rows(
         self, features: np.ndarray, offsets: np.ndarray, columns: Sequence[slice]
@@ -91,9 +88,7 @@ class Retriever:
         """
         inputs = item_inputs(features, offsets, columns, self.architecture.aggregation)
         embedded = self.branches.item.embed(inputs)
-        if self.hubs is None:
-            return embedded
-        return torch.cat([embedded, -self.hubs.hubness(embedded)[:, None]], dim=1)
+        return self.hubs.extend_items(embedded) if self.hubs else embedded
 
     def columns_in(self, items: Items) -> list[slice]:
         """Which features of these items it reads. InputError if they are not of its kind.

@@ -1,6 +1,5 @@
 """From a cache and captions to a stored retriever."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,11 +8,10 @@ from extract.networks.devices import choose_device
 from extract.store.cache import open_cache
 from milhead.stored_folders import RETRIEVER
 from retrieve.branches import Branches
-from retrieve.fitting import Examples, OnCheck, fit
-from retrieve.hubs import BANK_SENTENCES, HubBank
-from retrieve.inputs import Inputs
+from retrieve.fitting import OnCheck, fit
+from retrieve.hubs import HubBank
 from retrieve.options import RetrievalOptions
-from retrieve.recipes import TEMPERATURE, Recipe, choose_recipe, refuse_unused_options
+from retrieve.recipes import Recipe, choose_recipe, refuse_unused_options
 from retrieve.retriever import Retriever, TrainingRecord
 from retrieve.retriever_files import save_retriever
 from retrieve.training_set import TrainingSet
@@ -61,7 +59,7 @@ def fit_retriever(
         history, kept = fit(
             branches.to(device), recipe, train, examples.get("val"), device, on_check
         )
-        hubs = _hub_bank(branches, train) if recipe.corrects_hubs else None
+    hubs = HubBank.of_training(branches, train.items, train.texts) if recipe.corrects_hubs else None
     record = TrainingRecord(
         recipe.describe(),
         seed,
@@ -82,12 +80,3 @@ def fit_retriever(
         data.items.cache.settings,
         record,
     )
-
-
-def _hub_bank(branches: Branches, train: Examples) -> HubBank:
-    def sample(inputs: Inputs) -> Inputs:
-        return inputs.take(torch.randperm(len(inputs))[:BANK_SENTENCES], torch.device("cpu"))
-
-    bank = HubBank(branches.text.embed(sample(train.texts)), TEMPERATURE)
-    hubness = bank.hubness(branches.item.embed(sample(train.items)))
-    return replace(bank, typical=float(hubness.mean()))
