@@ -93,7 +93,8 @@ def test_two_boxes_on_one_person_give_one_tube():
 
 def test_a_followed_person_outranks_a_glimpse_and_a_long_doubt():
     people = [person(range(3), 0.2, 1.0), person(range(25), 0.5), person(range(200), 0.8, 0.55)]
-    assert [centres(tube)[0] for tube in tubes_of(people, 200, min_confidence=0.5)] == pytest.approx([0.5, 0.8, 0.2])
+    tubes = tubes_of(people, 200, min_confidence=0.5)
+    assert [centres(tube)[0] for tube in tubes] == pytest.approx([0.5, 0.8, 0.2])
 
 
 def test_a_score_does_not_depend_on_the_rest_of_the_video():
