@@ -26,7 +26,8 @@ from retrieve.training_set import TrainingSet
 logger = logging.getLogger(__name__)
 
 COLLAPSED_SPREAD = 0.1
-"""Unit vectors that lie closer than this to their mean, in root mean square, have collapsed."""
+"""The root mean square distance of unit vectors to their mean. Close vectors can still rank well,
+so a run has collapsed only if its median rank is also outside the first quarter."""
 
 
 def ablate_retrieval(
@@ -139,5 +140,7 @@ class _Trial:
             logger.warning("Training diverged with %s. The other rows go on", recipe.describe())
             return Run(trouble="failed")
         spreads = [float(side.var(0).sum().sqrt()) for side in sides if len(side) > 1]
-        is_collapsed = min(spreads, default=1) < COLLAPSED_SPREAD
-        return Run(*self.asked.rank(texts, embedded), "collapsed" if is_collapsed else "")
+        to_item, to_text = self.asked.rank(texts, embedded)
+        is_poor = (to_item.median_rank or 0) > max(1, len(self.asked.items) / 4)
+        is_collapsed = is_poor and min(spreads, default=1) < COLLAPSED_SPREAD
+        return Run(to_item, to_text, "collapsed" if is_collapsed else "")

@@ -107,13 +107,19 @@ def test_a_row_that_diverges_or_collapses_is_reported_and_the_rest_go_on(videos,
             recipe = replace(recipe, rate=float("inf"))
         retriever = fit_retriever(data, recipe, *rest)
         if recipe.loss == "dspe++" and recipe.alpha_4 > recipes._BEST.alpha_4:
-            retriever.branches.item.output.bias.data += 1e4
+            retriever.branches.item.standardise.scale.zero_()  # Every item looks the same.
         return retriever
 
     monkeypatch.setattr(ablating, "fit_retriever", fit)
     rows = ablate_retrieval(*videos, BRIEF, only="alpha4").to_json()
     assert [row["note"] for row in rows] == [None, "failed", None, None, "collapsed"]
     assert [row["text_to_item"]["r1"] is None for row in rows] == [False, True, False, False, False]
+
+
+def test_vectors_that_lie_close_but_rank_well_have_not_collapsed(videos, monkeypatch):
+    monkeypatch.setattr(ablating, "COLLAPSED_SPREAD", 2)
+    default, *_ = ablate_retrieval(*videos, replace(BRIEF, epochs=20), only="alpha4").rows
+    assert (default.mean("text_to_item", "median_rank"), default.note) == (1, "")
 
 
 def test_the_command_prints_and_writes_the_table_over_seeds(planted, tmp_path):
