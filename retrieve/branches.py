@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding, embedding_bag, normalize
 
 from retrieve.gru import Gru
 from retrieve.inputs import Inputs
@@ -37,7 +37,7 @@ class Standardiser(nn.Module):
             scale.fill_(float(variance.mean().clamp_min(1e-10).rsqrt()))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return torch.addcmul(-self.centre * self.scale, rows, self.scale)
+        return rows.to(torch.float32, copy=True).sub_(self.centre).mul_(self.scale)
 
 
 class RowGru(nn.Module):
@@ -53,6 +53,12 @@ class RowGru(nn.Module):
         return self.gru(self.standardise(rows), lengths)
 
 
+def _word_vectors(word_count: int, dim: int, deviation: float) -> nn.Parameter:
+    vectors = torch.empty(word_count, dim)
+    # On the meta device, where stored weights are about to come, drawing imports the compiler.
+    return nn.Parameter(vectors if vectors.is_meta else vectors.normal_(0, deviation))
+
+
 class WordGru(nn.Module):
     """The last state after a sentence's words."""
 
@@ -60,10 +66,10 @@ class WordGru(nn.Module):
 
     def __init__(self, word_count: int) -> None:
         super().__init__()
-        self.embedding, self.gru = nn.Embedding(word_count, 300), Gru(300, self.dim)
+        self.vectors, self.gru = _word_vectors(word_count, 300, 1.0), Gru(300, self.dim)
 
     def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
-        return self.gru(self.embedding(words), lengths)
+        return self.gru(embedding(words, self.vectors), lengths)
 
 
 class WordBag(nn.Module):
@@ -73,13 +79,14 @@ class WordBag(nn.Module):
 
     def __init__(self, word_count: int, dropout: float) -> None:
         super().__init__()
-        self.embedding, self.dropout = nn.EmbeddingBag(word_count, self.dim, mode="sum"), dropout
-        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.vectors, self.dropout = _word_vectors(word_count, self.dim, 0.1), dropout
 
     def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
         chances = torch.rand(len(words), device=words.device) if self.training else None
         is_kept = None if chances is None else (chances >= self.dropout).float()
-        sums = self.embedding(words, lengths.cumsum(0) - lengths, is_kept)
+        sums = embedding_bag(
+            words, self.vectors, lengths.cumsum(0) - lengths, mode="sum", per_sample_weights=is_kept
+        )
         return sums * lengths.clamp_min(1).rsqrt()[:, None]
 
 

@@ -85,14 +85,10 @@ def fit(
         if not math.isfinite(mean_loss):
             raise InputError(
                 f"Training diverged by step {step} with {recipe.describe()}. "
-                "Give a lower --alpha4, or use --recipe best"
+                "Try another --loss, or a lower --alpha4"
             )
-        check = Check(
-            step,
-            step / epoch_steps,
-            mean_loss,
-            _validate(branches, recipe, train, val) if val else None,
-        )
+        scores = _validate(branches, recipe, train, val) if val else None
+        check = Check(step, step / epoch_steps, mean_loss, scores)
         history.append(check)
         if not (recipe.keeps_best and check.val):
             kept = check
@@ -143,7 +139,7 @@ def _optimiser(branches: Branches, recipe: Recipe) -> torch.optim.Optimizer:
     rate, decay = recipe.rate, recipe.weight_decay
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(branches.parameters(), rate, 0.9, weight_decay=decay, fused=True)
-    words = [each.embedding.weight for each in branches.modules() if isinstance(each, WordBag)]
+    words = [each.vectors for each in branches.modules() if isinstance(each, WordBag)]
     others = [each for each in branches.parameters() if all(each is not word for word in words)]
     quicker = {"lr": rate * _WORD_RATE_FACTOR, "weight_decay": decay / _WORD_RATE_FACTOR}
     groups: list[dict[str, Any]] = [{"params": others}, {"params": words, **quicker}]

@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 from retrieve.tubes import Track, Tube
 
+_MARGIN_BASE = 0.25
+"""Added to a box's size in working out its margin, so that a far person gets some context too."""
+
 
 def box_area(boxes: NDArray[np.floating]) -> NDArray[np.floating]:
     """[..., 4] to [...]. A box whose corners are the wrong way round has none."""
@@ -18,6 +21,12 @@ def box_iou(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.floa
     shared = box_area(np.concatenate(corners, axis=-1))
     union = box_area(a) + box_area(b) - shared
     return np.divide(shared, union, out=np.zeros_like(union), where=union > 0)
+
+
+def with_margin(boxes: NDArray[np.float32], margin: float) -> NDArray[np.float32]:
+    """Boxes [n, 4] with each side moved out by margin × (√area + 0.25), within the picture."""
+    widths = margin * (np.sqrt(box_area(boxes))[:, None] + _MARGIN_BASE)
+    return np.hstack([boxes[:, :2] - widths, boxes[:, 2:] + widths]).clip(0, 1)
 
 
 def s_loc(tube: Tube, track: Track, *, strict: bool) -> float:

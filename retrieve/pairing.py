@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from extract.errors import InputError
 from milhead.labels.wording import counted, first_few, quoted
 from retrieve.captions import Captions, Subject
 from retrieve.items import Items
-from retrieve.overlap import s_loc
+from retrieve.overlap import s_loc, with_margin
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,30 @@ def described_items(subject: Subject, items: Items, *, strict: bool) -> NDArray[
         return items_of_video(items, subject.video)
     tubes, overlaps = overlapping_tubes(subject, items, strict=strict)
     return tubes[overlaps > HIT_S_LOC]
+
+
+def standing_for(subject: Subject, items: Items) -> int:
+    """The item to learn this subject from, or -1.
+
+    Tubes have a margin and true boxes may be drawn tight, so those are tried with the margin too.
+    """
+    if subject.track is None or items.tubes is None:
+        return next(iter(items_of_video(items, subject.video)), -1)
+    fits = [
+        (overlap, tube)
+        for each in (subject, as_loose_as_tubes(subject, items))
+        for tube, overlap in zip(*overlapping_tubes(each, items, strict=False), strict=True)
+    ]
+    overlap, tube = max(fits, key=lambda fit: fit[0], default=(0, -1))
+    return int(tube) if overlap > HIT_S_LOC else -1
+
+
+def as_loose_as_tubes(subject: Subject, items: Items) -> Subject:
+    """With the margin that `find-people` gave the tubes around the true boxes."""
+    assert subject.track and items.cache.people
+    margin = items.cache.people.method.get("box_margin", 0)
+    boxes = with_margin(subject.track.boxes, margin)
+    return replace(subject, track=replace(subject.track, boxes=boxes))
 
 
 def overlapping_tubes(
@@ -82,8 +106,7 @@ def pair_up(captions: Captions, items: Items, split: str) -> Pairs:
         videos = np.array([subject.video for subject in captions.subjects], np.int64)
         best = np.where(np.isin(videos, items.videos), items.videos.searchsorted(videos), -1)
     else:
-        found = (described_items(subject, items, strict=False) for subject in captions.subjects)
-        best = np.array([each[0] if len(each) else -1 for each in found], np.int64)
+        best = np.array([standing_for(subject, items) for subject in captions.subjects], np.int64)
     if len(lost := np.flatnonzero(best < 0)):
         logger.warning(
             "Left out of %s for want of %s: %s of %s, in %s",

@@ -5,6 +5,7 @@ from typing import Literal
 
 from extract.errors import InputError
 from retrieve.items import Kind
+from retrieve.losses import HARDEST_NEGATIVES
 from retrieve.options import AGGREGATIONS, TEXTS, Loss, RetrievalOptions, concatenated
 
 TEMPERATURE = 0.05
@@ -94,8 +95,9 @@ _PAPER_FLICKR = Recipe(
     fisher_dim=6000,
     batch_pairs=1500,
     optimiser="sgd",
-    rate=0.1,
-    weight_decay=5e-4,
+    # The paper's SGD, on the mean over a pair's negatives. On their sum it hardly learns.
+    rate=0.1 / HARDEST_NEGATIVES,
+    weight_decay=5e-4 * HARDEST_NEGATIVES,
     rate_drops=(1 / 3, 2 / 3),
     epochs=30,
     least_steps=0,
@@ -106,7 +108,7 @@ _PAPER_PEOPLE = replace(
     _PAPER_FLICKR,
     alpha_4=50.0,
     fisher_dim=1000,
-    rate=0.01,
+    rate=0.01 / HARDEST_NEGATIVES,
     rate_drops=(5 / 6,),
     epochs=0,
     least_steps=600,

@@ -50,6 +50,13 @@ _DEFAULTS = PeopleOptions()
     help="Detections below this can continue a tube, but cannot make one.",
 )
 @click.option(
+    "--box-margin",
+    type=float,
+    default=_DEFAULTS.box_margin,
+    metavar="SHARE",
+    help="The surroundings that a box takes in. Use 0 to score against tightly drawn boxes.",
+)
+@click.option(
     "--linking",
     type=click.Choice(get_args(Linking)),
     default=_DEFAULTS.linking,
@@ -70,6 +77,7 @@ def command(
     detect_fps: float,
     detect_size: int,
     min_confidence: float,
+    box_margin: float,
     linking: Linking,
     shard: tuple[int, int] | None,
     device: str | None,
@@ -86,6 +94,7 @@ def command(
         size_pixels=detect_size,
         min_confidence=min_confidence,
         linking=linking,
+        box_margin=box_margin,
     )
     from retrieve.people.finding import find_people
 

@@ -66,7 +66,7 @@ def ablate_retrieval(
         notes.append("Aggregations are not compared, since a still has one frame.")
     variants = choose_variants(options, kind, groups)
     recipes = list(dict.fromkeys(variant.recipe for variant in variants))
-    trial = _Trial(data, split, recipes)
+    trial = Trial(data, split, recipes)
     if split == "val" and recipes[0].keeps_best and "val" in data.pairs:
         notes.append("The same captions chose each run's checkpoint.")
 
@@ -105,7 +105,7 @@ class _Remembering:
         return getattr(self._encoder, name)
 
 
-class _Trial:
+class Trial:
     """The captions to score, and the text features that all rows share."""
 
     def __init__(self, data: TrainingSet, split: str, recipes: Sequence[Recipe]) -> None:

@@ -1,5 +1,6 @@
 """The items among which some subjects are looked for, and how well tubes cover true tubes."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,16 @@ from extract.store.cache import FeatureCache
 from retrieve.captions import Subject
 from retrieve.evaluation.s_loc_kinds import S_LOC_KINDS
 from retrieve.items import Items, open_items
-from retrieve.pairing import HIT_S_LOC, described_items, items_of_video, overlapping_tubes
+from retrieve.pairing import (
+    HIT_S_LOC,
+    as_loose_as_tubes,
+    described_items,
+    items_of_video,
+    overlapping_tubes,
+    standing_for,
+)
+
+logger = logging.getLogger(__name__)
 
 
 def search_space(
@@ -35,8 +45,8 @@ def search_space(
         starts, ends = items.tubes.start_seconds[own, None], items.tubes.end_seconds[own, None]
         is_kept[own] = ((starts <= lasts) & (ends > firsts)).any(axis=1)
     for subject in learned:
-        if subject.video in clips:
-            is_kept[described_items(subject, items, strict=False)[:1]] = False
+        if subject.video in clips and (tube := standing_for(subject, items)) >= 0:
+            is_kept[tube] = False
     return items.select(np.flatnonzero(is_kept))
 
 
@@ -106,8 +116,22 @@ def tube_recall(subjects: Sequence[Subject], items: Items, keep: int | None) -> 
             needed[at] = places[tubes[overlaps > HIT_S_LOC]].min(initial=np.inf)
         recall = float(np.mean(needed <= kept_count))
         by_kind[kind] = Coverage(float(best.mean()), recall, np.sort(needed))
+    _warn_of_tight_truth(people, items, float(np.isfinite(by_kind["span"].needed_counts).mean()))
     video_count = len({subject.video for subject in subjects})
     return TubeRecall(len(people), video_count, len(items), kept_count, by_kind)
+
+
+def _warn_of_tight_truth(people: Sequence[Subject], items: Items, recall: float) -> None:
+    loose = (as_loose_as_tubes(person, items) for person in people)
+    loose_recall = np.mean([len(described_items(one, items, strict=False)) > 0 for one in loose])
+    if loose_recall > recall + 0.05:
+        logger.warning(
+            "The true boxes are tighter than the tubes, which have a margin: with that margin "
+            "around them too, recall would be %.2f, not %.2f. To score against such boxes, run "
+            "find-people with --box-margin 0",
+            loose_recall,
+            recall,
+        )
 
 
 def _places(items: Items) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import gaussian_filter1d
 
-from retrieve.overlap import box_iou
+from retrieve.overlap import box_iou, with_margin
 from retrieve.people.detections import Detections
 from retrieve.people.linking import Boxes, free_paths, whole_paths
 from retrieve.people.options import PeopleOptions
@@ -22,8 +22,6 @@ _DOUBT_SECONDS = 1.0
 _HOLD_SECONDS = 0.2
 """A tube outlasts its detections by this much, since a person half in view is often missed."""
 _SMOOTHING_SECONDS = 0.4
-_MARGIN_BASE = 0.25
-"""Added to a box's size in working out its margin, so that a far person gets some context too."""
 
 
 def find_tubes(
@@ -104,6 +102,4 @@ def _finished(boxes: NDArray[np.float32], options: PeopleOptions) -> NDArray[np.
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     sigma_frames = _SMOOTHING_SECONDS * options.frames_per_second
     halves = gaussian_filter1d(sides, sigma_frames, axis=0, mode="nearest") / 2
-    sizes = 2 * np.sqrt(halves.prod(axis=1))
-    halves += options.box_margin * (sizes[:, None] + _MARGIN_BASE)
-    return np.hstack([centres - halves, centres + halves]).clip(0, 1)
+    return with_margin(np.hstack([centres - halves, centres + halves]), options.box_margin)

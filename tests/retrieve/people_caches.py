@@ -23,7 +23,7 @@ def make_tube(box=(0.1, 0.2, 0.4, 0.9), start_seconds=0.0, end_seconds=3.0, scor
 
 
 def write_people(
-    folder, videos, *, settings=SETTINGS, shown_size_pixels=(96, 64), dim=None, **fields
+    folder, videos, *, settings=SETTINGS, shown_size_pixels=(96, 64), dim=None, margin=0, **fields
 ):
     """Add a shard from {name: [(Tube, features [rows, 2 * dim]), ...]}, and open the cache.
 
@@ -32,7 +32,7 @@ def write_people(
     """
     width = 2 * dim if dim else next(f.shape[1] for found in videos.values() for _, f in found)
     blocks = tuple((name, width // 2) for name in BLOCKS)
-    people = PeopleSettings("stand-in", "0123456789abcdef", {"linking": "free"}, blocks)
+    people = PeopleSettings("stand-in", "0123456789abcdef", {"box_margin": margin}, blocks)
     settings = replace(settings, sampling=Sampling(1), people=settings.people or people)
     entries = [
         _entry(name, found, width, shown_size_pixels, fields) for name, found in videos.items()

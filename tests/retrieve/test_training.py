@@ -10,6 +10,7 @@ from extract.errors import InputError
 from extract.store.cache import open_cache
 from milhead.commands import main
 from retrieve import recipes
+from retrieve.evaluation.evaluating import evaluate_retrieval
 from retrieve.items import open_items
 from retrieve.options import RetrievalOptions
 from retrieve.retriever_files import load_known_videos, load_retriever
@@ -247,3 +248,23 @@ def test_a_retriever_trained_on_a_gpu_scores_the_same_on_the_cpu(videos, tmp_pat
     assert accuracy(on_cpu) > 0.9
     expected = on_cpu.embed_texts(QUERIES)
     np.testing.assert_allclose(on_gpu.embed_texts(QUERIES).cpu(), expected, atol=1e-3)
+
+
+def test_tight_true_boxes_find_their_tubes_despite_the_margin(tmp_path, caplog):
+    tight, loose = (0.4, 0.4, 0.5, 0.5), (0.365, 0.365, 0.535, 0.535)  # An IoU of 0.35.
+    rng, names = np.random.default_rng(0), ["a.mp4", "b.mp4", "c.mp4"]
+    found = {name: [(make_tube(loose), rng.normal(size=(3, 2 * DIM)))] for name in names}
+    write_people(tmp_path / "people", found, margin=0.1)
+    header = ("video", "person", "time", "x1", "y1", "x2", "y2")
+    boxes = write_csv(tmp_path / "boxes.csv", [header, *((name, 0, 1, *tight) for name in names)])
+    rows = [
+        ("video", "caption", "split"),
+        *zip(names, names, ("train", "train", "val"), strict=True),
+    ]
+    arguments = tmp_path / "people", write_csv(tmp_path / "captions.csv", rows), tmp_path / "r"
+    retriever = train_retrieval(*arguments, replace(QUICK, epochs=1), boxes=boxes)
+    assert retriever.training.item_counts == {"train": 2}
+    assert (
+        evaluate_retrieval(retriever, arguments[0], boxes=boxes).tubes.by_kind["span"].recall == 0
+    )
+    assert "recall would be 1.00, not 0.00" in caplog.text

@@ -23,7 +23,7 @@ from tests.retrieve.people import stand_in
 from tests.retrieve.people_caches import make_tube, people_contents
 from tests.shards import contents, flip_byte
 
-PEOPLE = PeopleOptions(frames_per_second=5, size_pixels=128)
+PEOPLE = PeopleOptions(frames_per_second=5, size_pixels=128, box_margin=0)
 WORDS = ["--detect-fps", "5", "--detect-size", "128", "--workers", "1"]
 
 
