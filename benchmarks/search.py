@@ -36,8 +36,8 @@ from retrieve.options import RetrievalOptions
 from retrieve.recipes import TEMPERATURE, choose_recipe
 from retrieve.retriever import KnownVideos, Retriever, TrainingRecord
 from retrieve.retriever_files import load_retriever, save_retriever
-from retrieve.search import embedding
-from retrieve.search.searcher import Searcher
+from retrieve.searching import embedding
+from retrieve.searching.searcher import Searcher
 from retrieve.text.sentences import SentenceEncoder
 
 FEATURE_DIM = 384  # That of dinov2-small.

@@ -3,8 +3,9 @@
 Names are imported on first use, so that `import milhead` does not wait for torch.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from milhead.lazy_names import lazy_names
 
 if TYPE_CHECKING:
     from extract.errors import InputError as InputError
@@ -66,14 +67,4 @@ _NAMES_IN_MODULES = {
     "milhead.tagging": "tag_cache tag_videos",
     "milhead.training": "train_head",
 }
-_MODULES = {name: module for module, names in _NAMES_IN_MODULES.items() for name in names.split()}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'milhead' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(_MODULES)
+__getattr__, __dir__ = lazy_names(__name__, _NAMES_IN_MODULES)

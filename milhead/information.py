@@ -1,4 +1,4 @@
-"""What a cache or a model holds."""
+"""What a cache, a model or a retriever holds."""
 
 from pathlib import Path
 from typing import Any
@@ -6,15 +6,17 @@ from typing import Any
 from extract.errors import InputError
 from extract.settings import FeatureSettings
 from extract.store.cache import open_cache
+from milhead.stored_folders import MODEL, RETRIEVER
 
 
 def describe(path: str | Path) -> dict[str, Any]:
-    """Facts about the cache or the model at `path`, ready for JSON. `kind` says which it is."""
+    """Facts about the cache, model or retriever at `path`, ready for JSON. `kind` says which."""
     path = Path(path)
     if not path.exists():
         raise InputError(f"There is nothing at {path}. Give the folder of a cache or a model")
-    if path.name == "model.json" or (path / "model.json").exists():
-        return _describe_model(path if path.is_dir() else path.parent)
+    for kind, facts_of in (MODEL, _describe_model), (RETRIEVER, _describe_retriever):
+        if path == kind.index_path(path.parent) or kind.index_path(path).exists():
+            return facts_of(path if path.is_dir() else path.parent)
     cache = open_cache(path)
     facts = {"kind": "cache", **cache.describe(), "features": _in_words(cache.settings)}
     if cache.people:
@@ -62,6 +64,28 @@ def _describe_model(folder: Path) -> dict[str, Any]:
             for at, tag in enumerate(model.tags)
         ],
     }
+
+
+def _describe_retriever(folder: Path) -> dict[str, Any]:
+    """From its index alone, since nothing here imports the retrieve package."""
+    index = RETRIEVER.read_index(folder)
+    with RETRIEVER.reading(folder):
+        training, settings = index["training"], index["settings"]
+        return {
+            "kind": "retriever",
+            "path": str(folder),
+            "method": training["recipe"],
+            "trained_on": index["kind"],
+            "features": _in_words(settings and FeatureSettings.from_json(settings)),
+            "blocks": index["block_dims"],
+            "captions": training["captions_source"],
+            "items": training["item_counts"],
+            "seed": training["seed"],
+            "steps": training["kept"]["step"],
+            "epochs": round(training["kept"]["epoch"], 1),
+            "val_r1": (training["kept"]["val"] or {}).get("r1"),
+            "settings": settings,
+        }
 
 
 def _in_words(settings: FeatureSettings | None) -> str:

@@ -12,12 +12,16 @@ from typing import TypeVar
 Value = TypeVar("Value")
 
 
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "milhead"
+
+
 def remembered(key: object, compute: Callable[[], Value]) -> Value:
     """`compute()`, or what it gave for this key before. Key and value are JSON data.
 
     The folder only saves time: it may be missing, read-only or deleted at any moment.
     """
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "milhead"
+    folder = user_cache_folder()
     path = folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())

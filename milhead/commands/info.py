@@ -14,7 +14,7 @@ from milhead.commands.printing import fraction, print_json, print_table, printab
 @click.option("--check", is_flag=True, help="Read all of a cache, and test every checksum.")
 @json_option
 def command(path: Path, check: bool, as_json: bool) -> None:
-    """Describe a feature cache or a model.
+    """Describe a feature cache, a model or a retriever.
 
     A cache is also checked: each shard's length and index, and with --check all its features.
     """

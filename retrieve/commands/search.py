@@ -13,7 +13,7 @@ from milhead.commands.training_progress import occasional_lines
 from retrieve.commands.options import features_option, keep_tubes_option, retriever_options
 
 if TYPE_CHECKING:
-    from retrieve.search.hits import Hit
+    from retrieve.searching.hits import Hit
 
 _BOX = "first box"
 
@@ -29,16 +29,16 @@ _BOX = "first box"
 @device_option
 def command(text: str, as_json: bool, html: Path | None, **options: Any) -> None:
     """Find the videos, stills or people that a sentence describes."""
-    from retrieve.search.queries import query_words
+    from retrieve.searching.queries import query_words
 
     query_words(text)
     # Most of a search is importing, which sets off full collections that find nothing.
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(1_000_000)
-    from retrieve.search.searcher import search
+    from retrieve.searching.searcher import search
 
     if html:
-        from retrieve.search.page import HITS_PAGE, write_hits_page
+        from retrieve.searching.page import HITS_PAGE, write_hits_page
 
         HITS_PAGE.require_room(html)
     show = occasional_lines()

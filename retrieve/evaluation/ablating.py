@@ -18,7 +18,7 @@ from retrieve.evaluation.variants import GROUPS, choose_variants
 from retrieve.fitting import OnCheck
 from retrieve.options import RetrievalOptions
 from retrieve.recipes import Recipe
-from retrieve.search.embedding import embed_items
+from retrieve.searching.embedding import embed_items
 from retrieve.text.features import TextFeatures
 from retrieve.training import fit_retriever
 from retrieve.training_set import TrainingSet

@@ -15,7 +15,7 @@ from retrieve.evaluation.s_loc_kinds import S_LOC_KINDS
 from retrieve.items import Items
 from retrieve.pairing import HIT_S_LOC, overlapping_tubes
 from retrieve.retriever import Retriever
-from retrieve.search.embedding import embed_items
+from retrieve.searching.embedding import embed_items
 from retrieve.text.words import split_words
 
 logger = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from retrieve.items import Items, open_items
 from retrieve.people.stored import read_tubes
 from retrieve.retriever import Retriever
 from retrieve.retriever_files import load_known_videos, load_retriever
-from retrieve.search.embedding import embed_items
+from retrieve.searching.embedding import embed_items
 from retrieve.training_set import captions_of
 
 logger = logging.getLogger(__name__)

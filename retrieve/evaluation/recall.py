@@ -15,7 +15,7 @@ from retrieve.items import Items
 from retrieve.pairing import described_items
 from retrieve.ranking import Hits, ranks_in, recalls, rows_at_once
 from retrieve.retriever import Retriever
-from retrieve.search.embedding import Embedded
+from retrieve.searching.embedding import Embedded
 
 _SENTENCES_AT_ONCE = 16_384
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -191,6 +192,8 @@ def test_the_command_trains_and_says_what_to_run_next(videos, tmp_path):
     result = CliRunner().invoke(main, ["train-retrieval", *map(str, arguments), "--text", "Words"])
     assert result.exit_code == 0, result.output
     assert "on 32 videos. Validation R@1/5/10 1.000/1.000/1.000 among 16 videos" in result.stdout
+    facts = json.loads(CliRunner().invoke(main, ["info", str(tmp_path / "r"), "--json"]).stdout)
+    assert (facts["kind"], facts["items"]) == ("retriever", {"train": 32, "val": 16})
     assert "128 captions of 64 videos (32 train, 16 val, 16 test)" in result.stderr
 
 

@@ -19,7 +19,7 @@ from retrieve.evaluation.recall import Questions, Ranks
 from retrieve.items import open_items
 from retrieve.ranking import first_hit_ranks
 from retrieve.retriever import KnownVideos
-from retrieve.search.embedding import Embedded
+from retrieve.searching.embedding import Embedded
 from tests.retrieve.people_caches import make_tube, write_people
 from tests.retrieve.planted import KINDS, captions_of, rows_of, write_csv
 from tests.shards import write_own_shard, write_shard

@@ -24,7 +24,7 @@ from tests.retrieve.people_caches import make_tube, people_contents
 from tests.shards import contents, flip_byte
 
 PEOPLE = PeopleOptions(frames_per_second=5, size_pixels=128, box_margin=0)
-WORDS = ["--detect-fps", "5", "--detect-size", "128", "--workers", "1"]
+WORDS = ["--detect-fps", "5", "--detect-size", "128", "--workers", "1", "--box-margin", "0"]
 
 
 def walking(seconds):

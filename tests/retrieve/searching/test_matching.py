@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from retrieve.search.index import Index
-from retrieve.search.keys import find_keys
-from retrieve.search.matching import best_matches
+from retrieve.searching.index import Index
+from retrieve.searching.keys import find_keys
+from retrieve.searching.matching import best_matches
 
 
 def index_of(vectors, counts):

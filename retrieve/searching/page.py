@@ -9,8 +9,8 @@ from milhead.commands.printing import clock, printable
 from milhead.labels.wording import counted
 from milhead.report.encoding import to_bytes
 from milhead.report.page_files import PageKind, content_policy, read_template, template_environment
-from retrieve.search.hits import Hit
-from retrieve.search.strips import take_strips
+from retrieve.searching.hits import Hit
+from retrieve.searching.strips import take_strips
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ def write_hits_page(
     environment = template_environment()
     environment.filters |= {"clock": clock, "printable": printable}
     style = read_template("milhead.report", "base.css")
-    style += read_template("retrieve.search", "hits.css")
-    html = environment.from_string(read_template("retrieve.search", "hits.html")).render(
+    style += read_template("retrieve.searching", "hits.css")
+    html = environment.from_string(read_template("retrieve.searching", "hits.html")).render(
         text=" ".join(text.split()),
         rows=list(zip(hits, strips, strict=True)),
         are_stills=all(hit.is_still for hit in hits),

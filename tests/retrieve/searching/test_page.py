@@ -10,9 +10,9 @@ from PIL import Image
 
 from extract.errors import InputError
 from extract.store.fingerprints import fingerprint
-from retrieve.search import strips
-from retrieve.search.hits import Hit
-from retrieve.search.page import write_hits_page
+from retrieve.searching import strips
+from retrieve.searching.hits import Hit
+from retrieve.searching.page import write_hits_page
 from retrieve.tubes import Tube
 from tests.videos import frame_number, render_video
 

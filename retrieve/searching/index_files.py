@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from extract.networks.memo import user_cache_folder
 from milhead.output_paths import partial_beside
 
 logger = logging.getLogger(__name__)
@@ -47,8 +48,7 @@ class IndexFile:
         """`method` is JSON data: all that decides an item's vectors, but for the item."""
         owners = str(cache.resolve()), str(retriever.resolve())
         name = f"{_digest(owners)}-{_digest(method)}.npz"
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cls(home / "milhead" / "search" / name, owners)
+        return cls(user_cache_folder() / "search" / name, owners)
 
     @classmethod
     def of_keys(cls, cache: Path) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retrieve.search.index import Index
+from retrieve.searching.index import Index
 
 # Rounding the sentence and the product to 16 bits moves a score below 2 by 1.5e-3 at most.
 _SHORTLIST_MARGIN = 4e-3

@@ -7,9 +7,9 @@ import torch
 from extract.store.cache import open_cache
 from retrieve import items as items_module
 from retrieve.items import open_items
-from retrieve.search.embedding import embed_items
+from retrieve.searching.embedding import embed_items
 from tests.retrieve.people_caches import make_tube, write_people
-from tests.retrieve.search.clips import QUERY, clip
+from tests.retrieve.searching.clips import QUERY, clip
 from tests.shards import write_own_shard, write_shard
 
 

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 from extract.errors import InputError
 from extract.settings import Sampling
 from milhead.commands import main
-from retrieve.search.searcher import Searcher, search
+from retrieve.searching.searcher import Searcher, search
 from tests.retrieve.people_caches import make_tube, write_people
 from tests.retrieve.planted import DIM, KINDS
-from tests.retrieve.search.clips import QUERY, clip, one_of_each
+from tests.retrieve.searching.clips import QUERY, clip, one_of_each
 from tests.shards import SETTINGS, write_shard
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from extract.store.cache import open_cache
 from retrieve.items import open_items
-from retrieve.search.embedding import embed_items
+from retrieve.searching.embedding import embed_items
 from tests.retrieve.planted import KINDS, rows_of
 
 QUERY = "a man in red runs"

@@ -11,7 +11,7 @@ from extract.settings import Geometry, Sampling
 from extract.store.fingerprints import file_state, fingerprint
 from extract.video.workers import DecodeJob, DecoderPool, Failed, Frames
 from milhead.report.encoding import to_webp
-from retrieve.search.hits import Hit
+from retrieve.searching.hits import Hit
 
 STRIP_FRAMES = 5
 MOST_STRIPS = 200

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from extract.store.cache import FeatureCache
 from extract.store.fingerprints import FileState, file_state
 from retrieve.items import Items
-from retrieve.search.embedding import item_spans_seconds
-from retrieve.search.index_files import IndexFile
+from retrieve.searching.embedding import item_spans_seconds
+from retrieve.searching.index_files import IndexFile
 
 Keys = NDArray[np.uint64]
 _SETTLING_NS = 3_000_000_000  # File times can be coarse: a second write this soon may not show.

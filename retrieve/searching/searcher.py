@@ -11,10 +11,10 @@ from milhead.labels.wording import first_few
 from retrieve.items import open_items
 from retrieve.retriever import Retriever
 from retrieve.retriever_files import load_retriever
-from retrieve.search.hits import Hit
-from retrieve.search.index import OnProgress, open_index
-from retrieve.search.matching import Match, best_matches
-from retrieve.search.queries import query_words, unknown_words
+from retrieve.searching.hits import Hit
+from retrieve.searching.index import OnProgress, open_index
+from retrieve.searching.matching import Match, best_matches
+from retrieve.searching.queries import query_words, unknown_words
 
 logger = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from extract.store.compaction import compact_cache
 from extract.store.writing import ShardWriter
 from retrieve.retriever import KnownVideos
 from retrieve.retriever_files import save_retriever
-from retrieve.search import keys
-from retrieve.search.searcher import Searcher
+from retrieve.searching import keys
+from retrieve.searching.searcher import Searcher
 from tests.retrieve.planted import DIM
-from tests.retrieve.search.clips import QUERY, assert_as_without_index, clip, one_of_each
+from tests.retrieve.searching.clips import QUERY, assert_as_without_index, clip, one_of_each
 from tests.shards import SETTINGS, flip_byte, make_entry, write_own_shard, write_shard
 
 

@@ -12,9 +12,9 @@ from extract.store.tables import expand_spans
 from milhead.labels.wording import counted
 from retrieve.items import Items
 from retrieve.retriever import Retriever
-from retrieve.search.embedding import WINDOW_SECONDS, embed_in_parts
-from retrieve.search.index_files import IndexFile
-from retrieve.search.keys import Keys, content_keys, find_keys, own_shard_states, stored_keys
+from retrieve.searching.embedding import WINDOW_SECONDS, embed_in_parts
+from retrieve.searching.index_files import IndexFile
+from retrieve.searching.keys import Keys, content_keys, find_keys, own_shard_states, stored_keys
 
 logger = logging.getLogger(__name__)
 
