@@ -15,7 +15,10 @@ _onednn = torch.ops.mkldnn
 
 
 class FusedOperators(PlainOperators):
-    """For one frame at a time on an x86 CPU, in float32 or bfloat16."""
+    """For one frame at a time on an x86 CPU, in float32 or bfloat16.
+
+    A layer that was not prepared is packed for the first maps that it is given, square or not.
+    """
 
     def __init__(self, tensors: Tensors, preprocessing: Preprocessing, dtype: torch.dtype) -> None:
         super().__init__(tensors, preprocessing, torch.device("cpu"), dtype)
@@ -33,7 +36,10 @@ class FusedOperators(PlainOperators):
         rounded = weight.to(self._dtype)
         if layer.norm and self._dtype != weight.dtype:
             self._rounding_errors[layer.name] = (weight - rounded).sum((2, 3))
-        packed = _onednn._reorder_convolution_weight(rounded, *_window(layer), input_shape(layer))
+        self._pack(layer, rounded, bias, input_shape(layer))
+
+    def _pack(self, layer: Convolution, weight: Tensor, bias: Tensor, shape: list[int]) -> None:
+        packed = _onednn._reorder_convolution_weight(weight.to(self._dtype), *_window(layer), shape)
         self._weights[layer.name] = packed, bias  # A rounded bias would be the largest error.
 
     def correct_bias(self, layer: Convolution, maps: Tensor) -> None:
@@ -44,6 +50,8 @@ class FusedOperators(PlainOperators):
     def convolve(self, layer: Convolution, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if layer.name in self._winograd:
             return self._winograd[layer.name](maps)
+        if layer.name not in self._weights:
+            self._pack(layer, *folded_weights(layer, self._tensors), list(maps.shape))
         weight, bias = self._weights[layer.name]
         activation = "relu" if layer.relu else "none"
         if shortcut is None:
@@ -75,7 +83,7 @@ def input_shape(layer: Convolution) -> list[int]:
 
 def max_pool(layer: MaxPool, maps: Tensor) -> Tensor:
     """Rows, then columns: several times faster than torch's, which also finds the indices."""
-    if maps.shape[2] % 2:
+    if maps.shape[2] % 2 or maps.shape[3] % 2:
         return functional.max_pool2d(maps, layer.kernel, layer.stride, layer.padding)
     for _ in range(2):
         pooled = torch.maximum(maps[:, :, ::2], maps[:, :, 1::2])

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from extract.networks.devices import has_fused_operators
 from extract.networks.fused import FusedOperators
-from extract.networks.layers import ARCHITECTURES, Architecture, Convolution, run_trunk
-from extract.networks.operators import PlainOperators, folded_weights
+from extract.networks.layers import ARCHITECTURES, Architecture, run_trunk
+from extract.networks.operators import PlainOperators
 from extract.networks.weights import Tensors
 from extract.settings import Geometry, Preprocessing
 
@@ -37,21 +37,6 @@ def accelerate(model: Any, device: torch.device, dtype: torch.dtype) -> bool:
     return True
 
 
-class _OneShapeOperators(FusedOperators):
-    """Fused operators for pictures of one shape, square or not, which their first call shows.
-
-    oneDNN would repack at every call any weights that were packed for another shape.
-    """
-
-    def convolve(self, layer: Convolution, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if layer.name not in self._weights:
-            weight, bias = folded_weights(layer, self._tensors)
-            window = [layer.padding] * 2, [layer.stride] * 2, [1, 1], 1
-            pack = torch.ops.mkldnn._reorder_convolution_weight
-            self._weights[layer.name] = pack(weight.to(self._dtype), *window, maps.shape), bias
-        return super().convolve(layer, maps, shortcut)
-
-
 class _Trunk(nn.Module):
     def __init__(
         self, architecture: Architecture, tensors: Tensors, device: torch.device, dtype: torch.dtype
@@ -60,8 +45,9 @@ class _Trunk(nn.Module):
         self._steps, self._dtype = architecture.trunk, dtype
         self._operators_for: Callable[[torch.Size], PlainOperators]
         if device.type == "cpu" and has_fused_operators():
+            # oneDNN would repack at every call any weights that were packed for another shape.
             self._operators_for = lru_cache(_KEPT_SHAPES)(
-                lambda shape: _OneShapeOperators(tensors, _UNUSED_RECIPE, dtype)
+                lambda shape: FusedOperators(tensors, _UNUSED_RECIPE, dtype)
             )
         else:
             plain = PlainOperators(tensors, _UNUSED_RECIPE, device, dtype)
