@@ -51,7 +51,7 @@ class ExtractionSummary:
     partial: dict[str, str] = field(default_factory=dict)
     """The videos, new or not, of which only a part could be decoded, and why."""
     passed_over: list[str] = field(default_factory=list)
-    """Audio files in the searched folders."""
+    """Audio files in the searched folders or, in a run on stills, videos."""
     new_frame_count: int = 0
     typical_gap_seconds: float | None = None
     """A video's duration over its number of frames: the median over the run's videos."""

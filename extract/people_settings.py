@@ -4,6 +4,15 @@ from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from typing import Any
 
+METHOD_OPTIONS = {
+    "frames_per_second": "--detect-fps",
+    "size_pixels": "--detect-size",
+    "min_confidence": "--min-confidence",
+    "box_margin": "--box-margin",
+    "linking": "--linking",
+}
+"""The option of `find-people` that sets each key of a `method`."""
+
 
 @dataclass(frozen=True)
 class PeopleSettings:
@@ -43,20 +52,26 @@ class PeopleSettings:
     def differences(self, other: "PeopleSettings") -> list[str]:
         """Why the two cannot share a cache, each as "what: mine, not other's"."""
         found = [
-            f"{key}: {self.method.get(key)}, not {other.method.get(key)}"
+            f"{_spoken(key)}: {self.method.get(key)}, not {other.method.get(key)}"
             for key in sorted(self.method.keys() | other.method.keys())
             if self.method.get(key) != other.method.get(key)
         ]
         if self.detector_digest != other.detector_digest:
-            found.append(f"detector: {self._describe_detector()}, not {other._describe_detector()}")
+            found.append(
+                f"--detector: {self._describe_detector()}, not {other._describe_detector()}"
+            )
         if self.blocks and other.blocks and self.blocks != other.blocks:
             found.append(f"blocks: {dict(self.blocks)}, not {dict(other.blocks)}")
         return found
 
     def describe(self) -> str:
         """One line for people."""
-        choices = (f"{key.replace('_', ' ')} {value}" for key, value in sorted(self.method.items()))
+        choices = (f"{_spoken(key)} {value}" for key, value in sorted(self.method.items()))
         return ", ".join([self._describe_detector(), *choices])
 
     def _describe_detector(self) -> str:
         return f"{self.detector} (digest {self.detector_digest[:12]})"
+
+
+def _spoken(key: str) -> str:
+    return METHOD_OPTIONS.get(key, key.replace("_", " "))

@@ -22,8 +22,8 @@ from extract.video.seeking import INDEXED_FORMATS
 
 _MOST_INDEXED_PACKETS = 2_000_000  # Each thread holds the file's index, at about 50 bytes a packet.
 
-_Picture = tuple[int, list[NDArray[np.uint8]]]
-"""The number of the packet whose time a frame has, and the frame's converted boxes."""
+_Picture = tuple[int, list[NDArray[np.uint8]], tuple[int, int]]
+"""The number of the packet whose time a frame has, its converted boxes, and its size as shown."""
 _Boxes = dict[int, Sequence[Box]]
 """By packet. Of any other packet, the whole picture is taken."""
 
@@ -39,7 +39,7 @@ class VideoReader:
         self, path: str | Path, on_progress: Callable[[], None] = lambda: None, threads: int = 1
     ) -> None:
         self.shown_size_pixels = (0, 0)
-        """Width and height of the first frame read, after rotation and pixel aspect."""
+        """Width and height of the frame last given, after rotation and pixel aspect."""
         self._threads = threads
         self._container = Container(Path(path), on_progress)
         try:
@@ -109,7 +109,7 @@ class VideoReader:
         for start, end, decoded in zip(starts, ends, fetched, strict=False):
             if decoded is None:
                 continue
-            packet, parts = decoded
+            packet, parts, self.shown_size_pixels = decoded
             stands_for = times[start:end].tolist() if selection.is_grid else [self._time_of(packet)]
             if stands_for[0] > last_seconds and stands_for[0] >= 0:
                 for at, last_seconds in enumerate(stands_for):
@@ -161,7 +161,7 @@ class VideoReader:
         convert = PictureConverter(geometry)
         for decoded, asked in zip(fetcher.fetch(packets), packets, strict=False):
             wanted = boxes.get(asked, [WHOLE_PICTURE])
-            yield decoded and (decoded[0], self._convert(container, convert, decoded[1], wanted))
+            yield decoded and (decoded[0], *self._convert(container, convert, decoded[1], wanted))
 
     def _convert(
         self,
@@ -169,7 +169,7 @@ class VideoReader:
         convert: PictureConverter,
         frame: av.VideoFrame,
         boxes: Sequence[Box],
-    ) -> list[NDArray[np.uint8]]:
+    ) -> tuple[list[NDArray[np.uint8]], tuple[int, int]]:
         check_picture_size(frame.width, frame.height)
         aspect = self._container_aspect or container.stream.codec_context.sample_aspect_ratio
         try:
@@ -178,9 +178,7 @@ class VideoReader:
             raise InputError(
                 f"its {frame.format.name} picture cannot be converted to RGB ({error.strerror})"
             ) from error
-        if self.shown_size_pixels == (0, 0):
-            self.shown_size_pixels = convert.shown_size_pixels(frame, float(aspect or 1))
-        return parts
+        return parts, convert.shown_size_pixels(frame, float(aspect or 1))
 
     def _time_of(self, packet: int) -> float:
         return float((self._table.times_seconds[packet] - self._origin_seconds).round(9))

@@ -22,6 +22,8 @@ AUDIO_SUFFIXES = _suffixes("aac ac3 aif aiff amr flac m4a m4b mka mp2 mp3 oga op
 STILL_SUFFIXES = _suffixes("avif bmp heic heif jfif jp2 jpeg jpg pgm png ppm tif tiff webp")
 PICTURE_SUFFIXES = STILL_SUFFIXES | {".gif"}
 """What a search for stills takes. A GIF is a video or a picture, as it is asked for."""
+# A file with one of these may hold a whole stream of pictures, which FFmpeg reads as a video.
+_STREAM_SUFFIXES = _suffixes("jfif jp2 pgm ppm")
 LIST_SUFFIXES = _suffixes("csv list lst text txt")
 # Previews and deleted files that storage systems keep beside the real ones.
 SYSTEM_FOLDERS = frozenset(
@@ -46,7 +48,7 @@ class VideoSet:
     root: Path
     files: list[VideoFile]
     passed_over: list[str] = field(default_factory=list)
-    """Names of the audio files in searched folders, which the user should hear of."""
+    """What the user should hear of in searched folders: audio files or, beside stills, videos."""
 
 
 def find_videos(sources: Sequence[Path], *, stills: bool = False) -> VideoSet:
@@ -67,12 +69,12 @@ def find_videos(sources: Sequence[Path], *, stills: bool = False) -> VideoSet:
                 (folders if is_folder else files).append(path)
         except OSError as error:
             raise InputError(f"{_printable(source)}: {error.strerror}. Check the path.") from error
-    sought = suffixes if stills else suffixes | AUDIO_SUFFIXES
+    sought = suffixes | (VIDEO_SUFFIXES if stills else AUDIO_SUFFIXES)
     found = [path for folder in folders for path in _search(folder, sought)]
-    audio = [path for path in found if _suffix(path) in AUDIO_SUFFIXES]
+    others = [path for path in found if _suffix(path) not in suffixes]
     videos = {*files, *(path for path in found if _suffix(path) in suffixes)}
     if not videos:
-        raise _nothing_found(sources, folders, stills, bool(audio))
+        raise _nothing_found(sources, folders, stills, bool(others))
     root = _common_folder({*folders, *(path.rpartition(os.sep)[0] + os.sep for path in files)})
     prefix_length = len(root.rstrip(os.sep)) + 1
 
@@ -83,24 +85,25 @@ def find_videos(sources: Sequence[Path], *, stills: bool = False) -> VideoSet:
     return VideoSet(
         Path(root),
         [VideoFile(Path(path), name) for name, path in named],
-        sorted({name_of(path) for path in audio if path not in videos}),
+        sorted({name_of(path) for path in others if path not in videos}),
     )
 
 
 def _nothing_found(
-    sources: Sequence[Path], folders: list[str], stills: bool, has_audio: bool
+    sources: Sequence[Path], folders: list[str], stills: bool, has_others: bool
 ) -> InputError:
     places = ", ".join(map(_printable, sources)) or "an empty list of paths"
-    others = VIDEO_SUFFIXES if stills else STILL_SUFFIXES
-    note = " (only audio, which has no picture)" if has_audio else ""
-    if any(any(_search(folder, others)) for folder in folders):
-        note = " (only still pictures, which are for `extract --images`)"
-        note = " (only videos, which are for --videos)" if stills else note
-    usual = ".mp4, .mov, .mkv, .avi, .webm and other video"
-    usual = ".jpg, .png, .webp, .tif and other picture" if stills else usual
+    if stills:
+        noun, usual = "picture", ".jpg, .png, .webp, .tif"
+        note = " (only videos, which are for --videos)" if has_others else ""
+    else:
+        noun, usual = "video", ".mp4, .mov, .mkv, .avi, .webm"
+        note = " (only audio, which has no picture)" if has_others else ""
+        if any(any(_search(folder, STILL_SUFFIXES)) for folder in folders):
+            note = " (only still pictures, which are for `extract --images`)"
     return InputError(
-        f"No {'pictures' if stills else 'videos'} in {places}{note}. "
-        f"Folders are searched for {usual} suffixes; "
+        f"No {noun}s in {places}{note}. "
+        f"Folders are searched for {usual} and other {noun} suffixes; "
         "give any other file by its own path, or in a .txt file with one path a line."
     )
 
@@ -113,7 +116,7 @@ def _expand(source: str, stills: bool) -> list[str]:
         return [source]
     if not path.is_file():
         raise InputError(f"{_printable(source)} is a pipe or a device. Save it as a file first.")
-    if _suffix(source) in STILL_SUFFIXES and not stills:
+    if _suffix(source) in STILL_SUFFIXES - _STREAM_SUFFIXES and not stills:
         raise InputError(
             f"{_printable(source)} is a still picture. Give a video or a folder; "
             "pictures are for `extract --images`."

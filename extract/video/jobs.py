@@ -38,7 +38,7 @@ class Frames:
     damage: str | None = None
     """The damage met so far, which a job that resumes after these frames will not meet."""
     shown_size_pixels: tuple[int, int] = (0, 0)
-    """The picture's width and height, after rotation and pixel aspect."""
+    """The width and height of all these frames, after rotation and pixel aspect."""
 
 
 @dataclass(frozen=True)

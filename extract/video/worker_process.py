@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -18,7 +18,6 @@ import numpy as np
 
 from extract.errors import InputError
 from extract.video.decoding import VideoReader
-from extract.video.discovery import STILL_SUFFIXES
 from extract.video.jobs import DecodeJob, Event, Failed, Finished, Frames
 from extract.video.sampling import frames_at, select_frames
 
@@ -99,8 +98,6 @@ def _decode_still(index: int, job: DecodeJob) -> Iterator[Event]:
 def _decode_video(
     index: int, job: DecodeJob, threads: int, on_progress: Callable[[], None]
 ) -> Iterator[Event]:
-    if Path(job.path).suffix.lower() in STILL_SUFFIXES:
-        raise InputError("it is a still picture, not a video. Give it to `extract --images`")
     with VideoReader(job.path, on_progress, threads) as video:
         if job.times_seconds is None:
             selection = select_frames(video.timeline, job.sampling)
@@ -110,8 +107,9 @@ def _decode_video(
         planned_count = int(np.count_nonzero(selection.times_seconds > after_seconds))
         frames = video.read(selection, job.geometry, job.after_seconds, job.boxes)
         fitting = CHUNK_PIXELS // (job.geometry.crop_count * job.geometry.size_pixels**2)
-        while chunk := list(islice(frames, min(max(fitting, 1), CHUNK_FRAMES))):
-            times, pixels = zip(*chunk, strict=True)
-            facts = planned_count, video.damage, video.shown_size_pixels
-            yield Frames(index, np.array(times), np.stack(pixels), *facts)
+        for shown_size_pixels, alike in groupby(frames, lambda _: video.shown_size_pixels):
+            while chunk := list(islice(alike, min(max(fitting, 1), CHUNK_FRAMES))):
+                times, pixels = zip(*chunk, strict=True)
+                facts = planned_count, video.damage, shown_size_pixels
+                yield Frames(index, np.array(times), np.stack(pixels), *facts)
     yield Finished(index, video.duration_seconds, video.damage)

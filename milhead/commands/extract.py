@@ -18,6 +18,7 @@ from milhead.commands.extracting import (
     weights_option,
 )
 from milhead.commands.options import device_option, workers_option
+from milhead.commands.printing import command_line
 from milhead.commands.progress import extraction_progress
 
 if TYPE_CHECKING:
@@ -100,11 +101,18 @@ def command(
             on_progress=on_progress,
         )
     counts = f"{summary.new_frame_count:,} frames"
-    where = [] if out == DEFAULT_OUT else ["--features", click.format_filename(out)]
-    has_videos = summary.typical_gap_seconds is not None
-    conclude(
-        summary, counts, _spacing(summary), shard, ["train-head", *where] if has_videos else []
-    )
+    conclude(summary, counts, _spacing(summary), shard, _next_step(summary))
+
+
+def _next_step(summary: "ExtractionSummary") -> str | None:
+    if summary.typical_gap_seconds is None:
+        return None
+    where = ["--features", click.format_filename(summary.out)]
+    tagging = command_line("train-head", *([] if summary.out == DEFAULT_OUT else where))
+    if not summary.settings.sampling.stills:
+        return tagging
+    retrieval = command_line("train-retrieval", *where, "--captions", "FILE")
+    return f"{tagging} for tags, or {retrieval}"
 
 
 def _spacing(summary: "ExtractionSummary") -> list[str]:

@@ -78,12 +78,14 @@ def conclude(
     new_counts: str,
     remarks: Sequence[str],
     shard: tuple[int, int] | None,
-    next_command: Sequence[str],
+    next_step: str | None,
 ) -> None:
     """Say what a run did and what may follow, and exit with 1 if a video failed."""
     failures = [f"{failure.file.name}: {failure.reason}" for failure in summary.failures]
     damaged = [f"{name}: {reason}" for name, reason in sorted(summary.partial.items())]
-    _list("Passed over, as audio with no picture", summary.passed_over, _NAMES_SHOWN)
+    stills = summary.settings.sampling.stills
+    kind = "videos, which are for --videos" if stills else "audio with no picture"
+    _list(f"Passed over, as {kind}", summary.passed_over, _NAMES_SHOWN)
     _list("Partial", damaged, _NAMES_SHOWN)
     _list("Failed", failures, len(failures))
     out = click.format_filename(summary.out)
@@ -96,9 +98,9 @@ def conclude(
         click.echo(remark)
     if summary.repays_compacting:
         click.echo(f"The cache has many small or superseded shards: {command_line('compact', out)}")
-    if next_command:
+    if next_step:
         when = f", once all {shard[1]} parts are done" if shard and shard[1] > 1 else ""
-        click.echo(f"Next{when}: {command_line(*next_command)}")
+        click.echo(f"Next{when}: {next_step}")
     if failures:
         raise SystemExit(1)
 

@@ -8,6 +8,7 @@ import click
 from extract.settings import Crop, ExtractOptions, Layer, Precision
 from milhead.commands import extracting
 from milhead.commands.options import PATH, device_option, workers_option
+from milhead.commands.printing import command_line
 from milhead.commands.progress import extraction_progress
 from retrieve.people.options import Linking, PeopleOptions
 
@@ -111,12 +112,14 @@ def command(
         )
     counts = f"{summary.new_tube_count:,} tubes, {summary.new_frame_count:,} rows"
     nobody = [f"Nobody was found in {summary.nobody_count:,} of the new videos."]
-    has_tubes = summary.typical_gap_seconds is not None
-    following = ["search", "a man in a red shirt", "--features", click.format_filename(out)]
-    extracting.conclude(
-        summary,
-        counts,
-        nobody if summary.nobody_count else [],
-        shard,
-        following if has_tubes else [],
+    next_step = None if summary.typical_gap_seconds is None else _next_step(out)
+    extracting.conclude(summary, counts, nobody if summary.nobody_count else [], shard, next_step)
+
+
+def _next_step(out: Path) -> str:
+    search = command_line(
+        "search", "a man in a red shirt", "--features", click.format_filename(out)
     )
+    if Path("retriever").is_dir():
+        return search
+    return f"make a retriever with {command_line('train-retrieval')}, then {search}"

@@ -1,6 +1,7 @@
 """One run of `find-people`: detect people, link them into tubes, and store the tubes' features."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -17,8 +18,10 @@ from extract.recording import Jobs, Outcome, Recorder, Stored, fingerprinted
 from extract.settings import ExtractOptions, Sampling
 from extract.video.jobs import DecodeJob, Failed, Finished
 from extract.video.workers import DecoderPool
+from retrieve import hub
 from retrieve.people.describing import RowPlan
-from retrieve.people.detecting import DetectionLog, detect_people
+from retrieve.people.detecting import detect_people
+from retrieve.people.detection_log import DetectionLog
 from retrieve.people.detector import detector_digest, load_detector
 from retrieve.people.options import PeopleOptions
 from retrieve.people.tables import BLOCKS
@@ -56,8 +59,9 @@ def find_people(
     """Bring the people cache in the folder `out` up to date with these videos.
 
     The arguments, failures and resuming are those of `extract_features`. Progress counts the
-    frames that the detector has seen.
+    pictures that the detector, and then the backbone, have seen.
     """
+    hub.require_extra()
     if options.sampling not in (Sampling(), ROW_SAMPLING):
         raise InputError(
             f"A tube has a row for each second, so {options.sampling.describe()} cannot be had. "
@@ -86,6 +90,8 @@ class _Linked:
     ending: Finished
     job: DecodeJob
     plan: RowPlan
+    detected_count: int
+    """The frames that the detector has seen in this run."""
     linked_at: float
 
 
@@ -124,28 +130,30 @@ class _Search:
             summary.settings = replace(self._network.settings, people=found_by)
             writer = self._run.writer(summary.settings, len(BLOCKS) * width)
             self._recorder = stack.enter_context(Recorder(self._jobs, writer, self._outcomes.put))
-            detected = stack.enter_context(closing(detect_people(decoded, detector, log.record)))
+            detected = stack.enter_context(closing(detect_people(decoded, detector)))
             for _ in report_progress(self._follow(detected), len(tasks), on_progress):
                 pass
 
     def _follow(self, detected: Iterator[FeatureEvent | None]) -> Iterator[FeatureEvent]:
-        """Do all the work. Gives the detector's rows, and each video's ending once it is final."""
+        """Do all the work. Gives both passes' rows, and each video's ending once it is final."""
+        detected_counts: Counter[int] = Counter()
         for event in detected:
             if isinstance(event, Rows):
                 self._log.add(event)
+                detected_counts[event.job_index] += len(event.features)
                 yield event
             elif isinstance(event, Failed):
                 self._jobs.open(event.job_index, self._log.take(event.job_index).task)
                 self._recorder.add(event)
                 yield event
             elif isinstance(event, Finished):
-                yield from self._link(event)
+                yield from self._link(event, detected_counts.pop(event.job_index, 0))
             self._keep_up()
             if self._linked and self._is_time_to_describe():
                 yield from self._describe()
         yield from self._describe()
 
-    def _link(self, ending: Finished) -> Iterator[FeatureEvent]:
+    def _link(self, ending: Finished, detected_count: int) -> Iterator[FeatureEvent]:
         index, video = ending.job_index, self._log.take(ending.job_index)
         ending = self._log.with_first_damage(video.task.source.name, ending)
         seen = video.times_seconds, video.detections, video.signatures
@@ -154,7 +162,8 @@ class _Search:
         job = self._jobs.open(index, video.task, plan.digest)
         self._jobs.open_videos[index].tables = plan.tables
         if tubes:
-            self._linked.append(_Linked(ending, plan.narrow(job), plan, time.monotonic()))
+            job = plan.narrow(job)
+            self._linked.append(_Linked(ending, job, plan, detected_count, time.monotonic()))
         else:
             self._recorder.add(ending)
             yield ending
@@ -173,6 +182,7 @@ class _Search:
                 event = replace(event, job_index=video.ending.job_index)
                 if isinstance(event, Rows):
                     self._recorder.add(video.plan.join(event))
+                    yield replace(event, planned_count=video.detected_count + event.planned_count)
                 else:
                     if isinstance(event, Finished):
                         event = replace(event, damage=video.ending.damage or event.damage)

@@ -1,10 +1,11 @@
 """What a user asks of `find-people`. Light to import, so that `--help` can show the defaults."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from extract.errors import InputError
+from extract.people_settings import METHOD_OPTIONS
 from extract.settings import Geometry, Sampling
 
 Linking = Literal["free", "paper"]
@@ -34,10 +35,10 @@ class PeopleOptions:
     def __post_init__(self) -> None:
         if not (isinstance(self.detector, str) and self.detector):
             raise InputError(f"--detector is {self.detector!r}: give a model's name or folder.")
-        self._require("frames_per_second", "--detect-fps", 1, 30)
-        self._require("size_pixels", "--detect-size", 128, 2048, whole=True)
-        self._require("min_confidence", "--min-confidence", 0.05, 0.99)
-        self._require("box_margin", "--box-margin", 0, 1)
+        self._require("frames_per_second", 1, 30)
+        self._require("size_pixels", 128, 2048, whole=True)
+        self._require("min_confidence", 0.05, 0.99)
+        self._require("box_margin", 0, 1)
         if self.linking not in get_args(Linking):
             raise InputError(f"--linking is {self.linking!r}: choose from free, paper.")
 
@@ -55,18 +56,8 @@ class PeopleOptions:
         """With `detector_digest`, all that decides the tubes. `detector` says only where it was."""
         return asdict(self) | {"method_version": METHOD_VERSION}
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "PeopleOptions":
-        """The inverse of `to_json`. Raises InputError if a field is missing or malformed."""
-        try:
-            return cls(**{field.name: stored[field.name] for field in fields(cls)})
-        except (KeyError, TypeError) as error:
-            raise InputError(f"the settings of find-people are malformed: {error!r}") from error
-
-    def _require(
-        self, name: str, option: str, least: float, most: float, *, whole: bool = False
-    ) -> None:
-        value = getattr(self, name)
+    def _require(self, name: str, least: float, most: float, *, whole: bool = False) -> None:
+        value, option = getattr(self, name), METHOD_OPTIONS[name]
         if not (isinstance(value, Integral if whole else Real) and least <= float(value) <= most):
             kind = "whole number" if whole else "number"
             raise InputError(f"{option} is {value!r}: give a {kind} from {least} to {most}.")

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 _SIDE = 16
+SIGNATURE_SHAPE = (_SIDE, _SIDE, 3)
 _SAMPLES = 6
 """A cell of the thumbnail is the mean of this many pixels each way."""
 _MOST_SHIFT = 3

@@ -45,7 +45,9 @@ def test_pictures_become_videos_of_one_frame_and_a_bad_one_fails_by_name(picture
     result = run("--images", "all")
     assert result.exit_code == 1
     assert "bad.JPG: it is not a picture" in result.stderr
+    assert "Passed over, as videos, which are for --videos (1):\n  clip.mp4" in result.stderr
     assert "20 new (20 frames), 0 already done, 0 moved, 1 failed" in result.stdout
+    assert "or milhead train-retrieval --features features --captions FILE" in result.stdout
     red = np.asarray(Image.open("all/low/3.png").resize((32, 32), Image.BILINEAR))[..., 0]
     assert contents("features")["low/3.png"] == (red.astype("f2").tobytes(), [0.0], 1.0)
 
@@ -60,12 +62,21 @@ def test_videos_and_pictures_are_not_taken_for_each_other(pictures):
     for source in "all", "all/low/0.png":
         assert "extract --images" in str(run("--videos", source).exception)
     (pictures / "list.txt").write_text("low/0.png\n")
-    assert "extract --images" in run("--videos", "all/list.txt").stderr
     assert "1 new" in run("--images", "all/list.txt").stdout
     render_video("clips/a.mp4", frame_count=1)
     assert "--videos" in str(run("--images", "clips").exception)
     assert "leave --fps" in str(run("--images", "all", "--fps", "2").exception)
     assert run("--images", "all", "--videos", "clips").exit_code == run().exit_code == 2
+
+
+def test_a_listed_picture_and_a_named_stream_of_pictures_are_read_as_videos(pictures):
+    (pictures / "list.txt").write_text("low/0.png\n")
+    with (pictures / "stream.ppm").open("wb") as stream:
+        for number in range(3):
+            Image.fromarray(draw_frame(number)).save(stream, "ppm")
+    summary = extract_features(["all/list.txt", "all/stream.ppm"], workers=1)
+    assert not summary.failures
+    assert open_cache("features").frame_counts.tolist() == [1, 3]
 
 
 def test_ten_crops_give_one_mean_row_and_a_model_that_tags_videos(pictures):

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from collections import Counter
 from itertools import count
 from types import SimpleNamespace
 
@@ -43,12 +44,12 @@ class StandInDetector:
     batch_frames = 8
 
     def __init__(self, before_call):
-        self.before_call, self.frame_count, self.aspects = before_call, 0, set()
+        self.before_call, self.frame_count, self.aspects = before_call, 0, Counter()
 
     def __call__(self, pixels, aspect):
         self.before_call()
         self.frame_count += len(pixels)
-        self.aspects.add(aspect)
+        self.aspects[aspect] += len(pixels)
         return [self._detect(frame) for frame in pixels.astype(np.int16)]
 
     def _detect(self, frame):
@@ -85,7 +86,7 @@ def _main(last_call, *arguments):
 
     patch, calls = pytest.MonkeyPatch(), count(1)
     install(patch).hook = hook
-    patch.setattr("retrieve.people.detecting.SAVE_SECONDS", 0)
+    patch.setattr("retrieve.people.detection_log.SAVE_SECONDS", 0)
     patch.setattr("extract.recording.SAVE_SECONDS", 0.02)
     command(arguments)
 

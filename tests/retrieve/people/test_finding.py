@@ -58,7 +58,7 @@ def done(tmp_path_factory):
         loaded = stand_in.install(patch)
         summary = find(folder / "videos", folder / "people")
     assert (summary.new_count, summary.new_tube_count, summary.nobody_count) == (2, 2, 1)
-    assert loaded.detectors[0].aspects == {192 / 128, 64 / 96}
+    assert loaded.detectors[0].aspects == {192 / 128: 50, 64 / 96: 5}
     assert sum(loaded.networks[0].batch_sizes) == 10 + 2 * 10  # Each frame once, for both tubes.
     return folder
 
@@ -93,7 +93,7 @@ def test_finished_moved_and_copied_videos_need_no_network(done, loaded, tmp_path
 
 def test_other_settings_and_the_other_kind_of_cache_are_refused(done, loaded, tmp_path):
     videos, out = done / "videos", done / "people"
-    with pytest.raises(InputError, match=r"frames_per_second: 5\.0, not 2\.0"):
+    with pytest.raises(InputError, match=r"--detect-fps: 5\.0, not 2\.0"):
         find(videos, out, replace(PEOPLE, frames_per_second=2))
     with pytest.raises(InputError, match=r"detector: .*, not other"):
         find(videos, out, replace(PEOPLE, detector="other"))
@@ -172,6 +172,39 @@ def test_the_command_counts_tubes_and_names_a_failure(loaded, tmp_path, monkeypa
     ]
     assert "Finding people: 3/3 videos" in result.stderr
     assert "c.mp4: it is not a video" in result.stderr
+    search = "milhead search 'a man in a red shirt' --features people\n"
+    assert result.stdout.endswith(f"with milhead train-retrieval, then {search}")
+    (tmp_path / "retriever").mkdir()
+    again = CliRunner().invoke(command, ["--videos", "videos/a.mp4", *WORDS])
+    assert again.stdout.endswith(f"Next: {search}")
+
+
+def test_without_the_extra_nothing_is_downloaded_or_written(done, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.setattr("extract.extraction.resolve_settings", pytest.fail)
+    monkeypatch.setattr("retrieve.hub.model_folder", pytest.fail)
+    with pytest.raises(InputError, match="retrieve extra"):
+        find(done / "videos", tmp_path / "people")
+    assert not any(tmp_path.iterdir())
+
+
+def test_progress_goes_on_through_the_second_pass(done, loaded, tmp_path):
+    seen = []
+    find(done / "videos/a.mp4", tmp_path, on_progress=seen.append)
+    total = 50 + 10 + 2 * 10  # Detections, whole frames and boxes.
+    assert (seen[-1].frames_done, seen[-1].frames_expected) == (total, total)
+    assert {each.frames_expected for each in seen if each.frames_done > 50} == {total}
+
+
+def test_each_frame_is_detected_in_its_own_shape(loaded, tmp_path):
+    parts = [
+        stand_in.render_squares(tmp_path / "part.ts", 1, {"red": walking}, size).read_bytes()
+        for size in ((192, 128), (64, 96))
+    ]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    find(tmp_path / "a.ts", tmp_path / "people")
+    assert loaded.detectors[0].aspects == {192 / 128: 5, 64 / 96: 5}
+    assert read_tubes(open_cache(tmp_path / "people")).shown_size_pixels(0) == (192, 128)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_info_tells_of_tubes_and_the_detector(cache, tmp_path):
     facts = json.loads(CliRunner().invoke(info, [str(tmp_path), "--json", "--check"]).stdout)
     assert (facts["tubes"], facts["rows"], facts["videos_without_tubes"]) == (6, 14, 1)
     assert (facts["blocks"], facts["faults"]) == ({"box": 2, "frame": 2}, [])
-    assert "stand-in (digest 0123456789ab), box margin 0" in facts["detection"]
+    assert "stand-in (digest 0123456789ab), --box-margin 0" in facts["detection"]
 
 
 def test_people_and_frames_are_not_taken_for_each_other(cache, tmp_path):

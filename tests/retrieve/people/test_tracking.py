@@ -122,7 +122,9 @@ def test_everyone_of_a_long_procession_gets_one_tube():
 
 def test_options_survive_json():
     options = PeopleOptions("folder", 2, np.int64(320), 0.7, "paper")
-    assert PeopleOptions.from_json(json.loads(json.dumps(options.to_json()))) == options
+    stored = json.loads(json.dumps(options.to_json()))
+    del stored["method_version"]
+    assert PeopleOptions(**stored) == options
 
 
 @pytest.mark.parametrize(
