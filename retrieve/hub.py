@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from extract.errors import InputError
+from extract.networks.weights import _first_line
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ def model_folder(name_or_folder: str, option: str) -> Path:
 
     `option` is the command-line option that names the model.
     """
+    require_extra()
     folder = Path(name_or_folder).expanduser()
     if not folder.exists():
         folder = _snapshot(name_or_folder, option)
@@ -106,7 +108,3 @@ def _snapshot(name: str, option: str) -> Path:
 
 def _is_whole(folder: Path) -> bool:
     return (folder / "config.json").is_file() and any(folder.glob("model*.safetensors"))
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

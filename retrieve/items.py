@@ -34,7 +34,7 @@ class Items:
     def kind(self) -> Kind:
         if self.tubes is not None:
             return "tubes"
-        return "stills" if self.cache.frame_counts.max() == 1 else "videos"
+        return "stills" if entry_noun(self.cache) == "still" else "videos"
 
     @property
     def blocks(self) -> dict[str, slice]:
@@ -63,6 +63,12 @@ class Items:
         starts = np.flatnonzero(np.diff(parts, prepend=-1)).tolist()
         for start, stop in pairwise([*starts, len(self)]):
             yield self.read(np.arange(start, stop))
+
+
+def entry_noun(cache: FeatureCache) -> Literal["still", "video"]:
+    """What the names of a cache stand for."""
+    is_single = cache.frame_counts.max(initial=0) == 1
+    return "still" if is_single and not holds_people(cache) else "video"
 
 
 def open_items(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from extract.errors import InputError
+from extract.settings import _require_choice
 
 Loss = Literal["infonce", "dspe", "dspe++"]
 RecipeName = Literal["best", "paper"]
@@ -64,8 +65,3 @@ def concatenated(option: str, value: str, choices: tuple[str, ...]) -> tuple[str
             f"{option} is {value!r}: choose from {', '.join(choices)}, or join several with +"
         )
     return tuple(name for name in choices if name in names)
-
-
-def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"{option} is {value!r}: choose from {', '.join(choices)}")

@@ -1,7 +1,7 @@
 """A trained retriever: sentences and items in, vectors out. A score is their dot product."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from retrieve.inputs import fixed_features, item_inputs, text_inputs
 from retrieve.items import Items, Kind
 from retrieve.recipes import Architecture
 from retrieve.text.features import TextFeatures
+from retrieve.text.sentences import SentenceEncoder
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class TrainingRecord:
     """Of train and val."""
     history: list[Check]
     kept: Check
+    longest_seconds: float | None = None
+    """Of the whole videos that it was trained and validated on."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class KnownVideos:
     fingerprints: list[str]
     """Empty texts for features that other software made."""
     splits: list[str]
+    """A video that has clips in several splits has a row for each."""
+    clips: list[tuple[int, float, float]] = field(default_factory=list)
+    """A row, and a clip's first and last second. A row with no clip stands for the whole video."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +77,13 @@ class Retriever:
 
     def knows(self, word: str) -> bool:
         """Whether a word from `split_words` means anything to it."""
-        return word in self.word_numbers or any(one.knows(word) for one in self.encoders.values())
+        if word in self.word_numbers:  # Having seen it helps only a feature that can take it in.
+            sentence = self.encoders.get("sentence")
+            if {"words", "gru"} & set(self.architecture.text) or (
+                isinstance(sentence, SentenceEncoder) and sentence.readable_share(word)
+            ):
+                return True
+        return any(encoder.knows(word) for encoder in self.encoders.values())
 
     def embed_texts(self, sentences: Sequence[str]) -> Tensor:
         """float32 [sentences, dim], on the retriever's device."""
@@ -97,10 +109,12 @@ class Retriever:
         """
         name, path = self.folder or "The retriever", items.cache.path
         if differences := _differences(items.cache.settings, self.settings):
+            way_out = "Give --features shards that were made as its own were"
+            if own := self.settings:
+                way_out = f"Extract with --backbone {own.backbone}, and its weights and layer"
             raise InputError(
                 f"{path} holds other features than {name} was trained on "
-                f"({'; '.join(differences)}). Extract with the retriever's settings"
-                + (f": {self.settings.describe()}" if self.settings else "")
+                f"({'; '.join(differences)}). {way_out}, or train a retriever on this cache"
             )
         wanted = list(self.block_dims)
         if len(wanted) == 1 and (self.kind == "tubes") != (items.kind == "tubes"):

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from extract.errors import InputError
 from extract.networks.devices import choose_device
 from extract.settings import FeatureSettings
 from milhead.stored_folders import RETRIEVER, read_part
@@ -90,6 +91,9 @@ def load_retriever(
             "history": [Check(**check) for check in training["history"]],
             "kept": Check(**training["kept"]),
         }
+        record = TrainingRecord(**training | checks)
+        if not (record.longest_seconds is None or record.longest_seconds >= 0):
+            raise ValueError(f"its longest video lasts {record.longest_seconds} s")
         return Retriever(
             architecture,
             branches.to(place),
@@ -99,17 +103,28 @@ def load_retriever(
             index["kind"],
             index["block_dims"],
             index["settings"] and FeatureSettings.from_json(index["settings"]),
-            TrainingRecord(**training | checks),
+            record,
             folder,
             _digest(files),
         )
 
 
-def load_known_videos(folder: Path) -> KnownVideos:
+def load_known_videos(retriever: Retriever) -> KnownVideos:
     """The split that the retriever was trained with. Searching has no need to read it."""
-    files = RETRIEVER.read_index(folder)["files"]
+    if (folder := retriever.folder) is None:
+        raise InputError(
+            "The retriever is not stored, so what it learned from is not known. "
+            "Give one from `train_retrieval` or `load_retriever`"
+        )
+    index = RETRIEVER.read_index(folder)
     with RETRIEVER.reading(folder):
-        return KnownVideos(**json.loads(read_part(folder, files["videos"])))
+        if _digest(files := index["files"]) != retriever.digest:
+            raise InputError(
+                f"{folder} now holds another retriever, so what this one learned from is not "
+                "known. Train each into a folder of its own"
+            )
+        known = KnownVideos(**json.loads(read_part(folder, files["videos"])))
+        return replace(known, clips=[(row, first, last) for row, first, last in known.clips])
 
 
 def _branches(

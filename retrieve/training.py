@@ -33,8 +33,8 @@ def train_retrieval(
     """
     RETRIEVER.require_room(Path(out))
     data = TrainingSet(open_cache(features), captions, boxes, options, choose_device(device))
-    recipe = choose_recipe(options, data.items.kind)
-    refuse_unused_options(options, recipe)
+    refuse_unused_options(options, choose_recipe(options, data.items.kind))
+    recipe = choose_recipe(data.suited_options(), data.items.kind)
     retriever = fit_retriever(data, recipe, options.seed, on_check)
     return save_retriever(retriever, data.known_videos(), Path(out))
 
@@ -68,6 +68,7 @@ def fit_retriever(
         {split: len(pairs.items) for split, pairs in data.pairs.items()},
         history,
         kept,
+        data.longest_seconds(),
     )
     return Retriever(
         recipe.architecture,

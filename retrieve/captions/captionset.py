@@ -11,6 +11,17 @@ from numpy.typing import NDArray
 from milhead.labels.wording import counted
 from retrieve.tubes import Track
 
+Clip = tuple[float, float]
+"""The first and the last labelled second of a part of a video."""
+
+
+def clips_overlap(a: Clip | None, b: Clip | None) -> bool:
+    """None is the whole video. One clip may start at the second at which another ends."""
+    if a is None or b is None:
+        return True
+    shared = max(a[0], b[0]), min(a[1], b[1])
+    return shared[0] < shared[1] or shared in (a, b)
+
 
 @dataclass(frozen=True, slots=True)
 class Subject:
@@ -26,8 +37,8 @@ class Subject:
     """Empty if none is named."""
     track: Track | None = None
     """Where boxes are given."""
-    clip_seconds: tuple[float, float] | None = None
-    """The first and the last labelled time, where only a part of the video was labelled."""
+    clip_seconds: Clip | None = None
+    """Where only a part of the video was labelled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +51,8 @@ class Captions:
     subject_of: NDArray[np.int64]
     """[texts], positions in `subjects`."""
     subjects: list[Subject]
+    noun: str = "video"
+    """What messages call an entry of the cache."""
 
     def select(self, indices: Sequence[int] | NDArray[np.integer]) -> "Captions":
         """Just these distinct subjects, in this order. Their texts keep their own order."""
@@ -66,12 +79,12 @@ class Captions:
             if sizes[split] and any(sizes)
         )
         details = f" ({details})" if details else ""
-        videos = counted(len({subject.video for subject in self.subjects}), "video")
+        videos = counted(len({subject.video for subject in self.subjects}), self.noun)
         people = sum(bool(subject.person or subject.track) for subject in self.subjects)
         if not people:
             described = videos + details
         elif people < len(self.subjects):
-            described = f"{len(self.subjects):,} people and whole videos{details} in {videos}"
+            described = f"{len(self.subjects):,} people and whole {self.noun}s{details} in {videos}"
         else:
             described = f"{people:,} {'person' if people == 1 else 'people'}{details} in {videos}"
         return f"Captions from {self.source}: {counted(len(self.texts), 'caption')} of {described}"

@@ -41,10 +41,11 @@ class Listing:
 
 
 def is_empty(text: str) -> bool:
-    """Nothing, or a stand-in for nothing such as `N/A`."""
-    if len(text) > _LONGEST_PLACEHOLDER:
-        return False
-    return not text or is_placeholder((text,)) or text in SPREADSHEET_ERRORS
+    """No word, or a stand-in for nothing such as `N/A`."""
+    if not any(map(str.isalnum, text)):
+        return True
+    is_short = len(text) <= _LONGEST_PLACEHOLDER
+    return is_short and (is_placeholder((text,)) or text in SPREADSHEET_ERRORS)
 
 
 def person_key(person: str) -> str:

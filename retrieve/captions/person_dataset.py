@@ -1,6 +1,5 @@
 """The person dataset of Yamaguchi et al. (2017): shots, people and descriptions, linked by id."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,9 @@ from retrieve.captions.listing import Listing, Mention
 from retrieve.captions.timelines import is_past_the_end
 from retrieve.tubes import Track
 
-logger = logging.getLogger(__name__)
-
 FILE_NAME = r"(train|val|test)_(shots|people|descriptions)\.json"
 ACTIVITYNET_VIDEOS = 19_994
-_MAX_OWN_VIDEOS = 2000
+_YOUTUBE_ID = re.compile(r"(v_)?[\w-]{11}(\.\w+)?", re.ASCII)
 _ACTIVITYNET_NAME = r"activity_?net.*\.json"
 _FPS_NAME = r"video2fps\.json(\.example)?"
 
@@ -148,23 +145,23 @@ def _video_ids(folder: Path, numbers: list[int]) -> list[str]:
     if lowest < 0:
         raise InputError(f"{folder}: a shot has the an_video_id {lowest}, but they count from 0")
     if len({tuple(ids) for ids in lists.values()}) == 1:
-        path, ids = next(iter(lists.items()))
-        if highest < len(ids) == ACTIVITYNET_VIDEOS:
-            return ids
-        # The published shots are numbered all through ActivityNet, so they cannot fit a short list.
-        if highest < len(ids) < _MAX_OWN_VIDEOS:
-            logger.warning(
-                "%s lists %d videos, not ActivityNet's %s. Taking it for the whole list of a set "
-                "of your own, in which an_video_id %d is %s",
-                *(path, len(ids), f"{ACTIVITYNET_VIDEOS:,}", highest, quoted(ids[highest])),
-            )
+        ids = next(iter(lists.values()))
+        if highest < len(ids) and _is_whole_list(ids, numbers):
             return ids
     found = first_few([f"{path.name} has {len(ids):,}" for path, ids in lists.items()], str)
     raise InputError(
         f"{folder}: cannot tell which videos the shots are in. Their an_video_id, up to {highest}, "
         f"is a position among all {ACTIVITYNET_VIDEOS:,} sorted ids of ActivityNet v1.3, and "
-        f"{found or 'no file there lists them'}. Put the whole activity_net.v1-3.min.json there"
+        f"{found or 'no file there lists them'}. Put the whole activity_net.v1-3.min.json there. "
+        "For a set of your own, list in video2fps.json just the videos that have a shot"
     )
+
+
+def _is_whole_list(ids: list[str], numbers: list[int]) -> bool:
+    """Whether it cannot be a part of ActivityNet's, such as the videos that someone could fetch."""
+    is_own_set = 2 * sum(bool(_YOUTUBE_ID.fullmatch(key)) for key in ids) <= len(ids)
+    # The published shots leave most videos out, so they never use every position of a list.
+    return len(ids) == ACTIVITYNET_VIDEOS or is_own_set or len(set(numbers)) == len(ids)
 
 
 def _ids_in(path: Path) -> list[str]:

@@ -19,6 +19,7 @@ from retrieve.captions.captionset import Captions, Subject
 from retrieve.captions.listing import Listing, person_key
 from retrieve.captions.resolving import LEFT_OUT, Indices, cached_videos, subjects_of
 from retrieve.captions.sheets import EXAMPLE_CSV, read_sheet
+from retrieve.items import entry_noun
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +68,11 @@ def read_captions(
     subject_of = subject_of_mention[mention_of]
     is_kept = subject_of >= 0
     if not is_kept.any():
-        raise InputError(f"{source}: the captions of all the cached videos are empty. Write some")
+        raise InputError(
+            f"{source}: the captions of all the cached {entry_noun(cache)}s are empty. Write some"
+        )
     texts = list(compress(listing.texts, is_kept.tolist()))
-    captions = Captions(source, texts, subject_of[is_kept], subjects)
+    captions = Captions(source, texts, subject_of[is_kept], subjects, entry_noun(cache))
     described = np.flatnonzero(np.bincount(captions.subject_of))
     return captions if len(described) == len(subjects) else captions.select(described)
 

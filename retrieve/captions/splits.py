@@ -13,14 +13,16 @@ from milhead.labels.groups import joined_groups
 from retrieve.captions.captionset import Captions
 
 MAX_VAL_VIDEOS = 1000
+LEAST_VAL_ITEMS = 2
+"""One alone always ranks first."""
 
 
 def complete_splits(captions: Captions, cache: FeatureCache, seed: int) -> Captions:
     """Give every subject a split. Given splits are kept, and `source` names those that are made.
 
     With no split given, 20% of the videos are held out as test. Other subjects without a split
-    train. With no val subject, 15% of the training videos, up to about 1,000, are held out as val.
-    A video's subjects, its copies and its group stay together.
+    train. With no val subject, 15% of the training videos, up to about 1,000, are held out as val,
+    unless that is only one. A video's subjects, its copies and its group stay together.
     """
     subjects = captions.subjects
     # One video can have clips in several given splits.
@@ -36,13 +38,16 @@ def complete_splits(captions: Captions, cache: FeatureCache, seed: int) -> Capti
             if one.group
         ),
     )
-    labels = untagged_labels(
+    given = untagged_labels(
         captions.source,
         [cache.names[video] for video, _ in parts],
         [split for _, split in parts],
         joined_groups(len(parts), links),
     )
-    labels = label_splits.complete_splits(labels, seed, max_val_videos=MAX_VAL_VIDEOS)
+    labels = label_splits.complete_splits(given, seed, max_val_videos=MAX_VAL_VIDEOS)
+    if "val" not in given.splits and 0 < labels.splits.count("val") < LEAST_VAL_ITEMS:
+        note = "" if any(given.splits) else f", with test held out automatically (seed {seed})"
+        labels = replace(labels.with_val_as_train(), source=given.source + note)
     return replace(
         captions,
         source=labels.source,

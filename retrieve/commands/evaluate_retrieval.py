@@ -100,6 +100,11 @@ def _print_ranks(asked: "Questions", to_item: "Ranks", to_text: "Ranks") -> None
         notes.append(f"A hit needs S_loc above 0.5, {S_LOC_KINDS[asked.s_loc]}.")
     elif noun == "tube":
         notes.append("Without true boxes, any tube of the right video is a hit.")
+    if (highest := asked.highest_r1()) < 0.99:
+        notes.append(
+            f"Several {noun}s share a caption, and only a caption's own counts as a hit, so R@1 "
+            f"from text cannot pass {fraction(highest)}."
+        )
     if asked.lost_count:
         notes.append(
             f"Counted as misses for want of {'a tube' if noun == 'tube' else 'frames'}: "

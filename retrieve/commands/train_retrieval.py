@@ -42,9 +42,8 @@ def command(
     validation = "No validation items"
     if val := record.kept.val:
         recalls = "/".join(fraction(val[name]) for name in ("r1", "r5", "r10"))
-        validation = (
-            f"Validation R@1/5/10 {recalls} among {counted(record.item_counts['val'], noun)}"
-        )
+        among = counted(record.item_counts["val"], "described tube" if noun == "tube" else noun)
+        validation = f"Validation R@1/5/10 {recalls} among {among}"
     click.echo(
         f"{printable(str(out))}: {record.recipe}, {counted(record.kept.step, 'step')} "
         f"({counted(round(record.kept.epoch), 'epoch')}) on "

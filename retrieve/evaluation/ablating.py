@@ -10,6 +10,7 @@ from torch import Tensor
 
 from extract.errors import InputError
 from extract.networks.devices import choose_device
+from extract.settings import _require_choice
 from extract.store.cache import open_cache
 from retrieve.evaluation.ablation_results import RetrievalAblation, Row, Run
 from retrieve.evaluation.candidates import search_space
@@ -48,12 +49,11 @@ def ablate_retrieval(
     that `options.seed` makes.
     """
     groups = {only} if isinstance(only, str) else set(only or GROUPS)
-    if not groups <= set(GROUPS):
-        raise InputError(f"--only is {only!r}: choose from {', '.join(GROUPS)}")
+    for group in groups:
+        _require_choice("--only", group, GROUPS)
     if seeds < 1:
         raise InputError(f"--seeds is {seeds}: give 1 or more")
-    if split not in ("val", "test"):
-        raise InputError(f"--split is {split!r}: choose from val, test")
+    _require_choice("--split", split, ("val", "test"))
     cache = open_cache(features)
     data = TrainingSet(cache, captions, boxes, options, choose_device(device))
     kind, notes = data.items.kind, []
@@ -64,7 +64,7 @@ def ablate_retrieval(
                 "Give --only text or alpha4, or a cache of videos"
             )
         notes.append("Aggregations are not compared, since a still has one frame.")
-    variants = choose_variants(options, kind, groups)
+    variants = choose_variants(data.suited_options(), kind, groups)
     recipes = list(dict.fromkeys(variant.recipe for variant in variants))
     trial = Trial(data, split, recipes)
     if split == "val" and recipes[0].keeps_best and "val" in data.pairs:
@@ -112,7 +112,7 @@ class Trial:
         scored = data.captions.in_split(split)
         if not scored.subjects:
             raise InputError(
-                f"{data.captions.source} has no {split} video. Mark some as {split}, "
+                f"{data.captions.source} has no {split} {scored.noun}. Mark some as {split}, "
                 f"or give --split {'val' if split == 'test' else 'test'}"
             )
         self._data = data

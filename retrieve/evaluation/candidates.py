@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from extract.store.cache import FeatureCache
 from retrieve.captions import Subject
+from retrieve.captions.captionset import Clip
 from retrieve.evaluation.s_loc_kinds import S_LOC_KINDS
 from retrieve.items import Items, open_items
 from retrieve.pairing import (
@@ -21,6 +22,7 @@ from retrieve.pairing import (
     overlapping_tubes,
     standing_for,
 )
+from retrieve.people.stored import StoredTubes
 
 logger = logging.getLogger(__name__)
 
@@ -30,24 +32,34 @@ def search_space(
 ) -> Items:
     """The items of the subjects' videos. Of a video labelled in clips, the tubes in those.
 
-    A tube can run on from another clip. If it stood for a `learned` person there, it is left out.
+    A tube can run on from another clip. If it stood for a `learned` person there, it is left out,
+    as is every tube of a learned clip whose people are not known.
     """
     items = open_items(cache, [subject.video for subject in subjects])
     if items.tubes is None:
         return items
-    clips: defaultdict[int, set[tuple[float, float]]] = defaultdict(set)
+    clips: defaultdict[int, set[Clip]] = defaultdict(set)
     for subject in subjects:
         if subject.clip_seconds:
             clips[subject.video].add(subject.clip_seconds)
     is_kept = np.ones(len(items), bool)
     for video, spans in clips.items():
-        own, (firsts, lasts) = items_of_video(items, video), np.array(list(spans)).T
-        starts, ends = items.tubes.start_seconds[own, None], items.tubes.end_seconds[own, None]
-        is_kept[own] = ((starts <= lasts) & (ends > firsts)).any(axis=1)
-    for subject in learned:
-        if subject.video in clips and (tube := standing_for(subject, items)) >= 0:
+        own = items_of_video(items, video)
+        is_kept[own] = _meets(items.tubes, own, list(spans))
+    for subject in (one for one in learned if one.video in clips):
+        if subject.clip_seconds and not subject.track:
+            own = items_of_video(items, subject.video)
+            is_kept[own] &= ~_meets(items.tubes, own, [subject.clip_seconds])
+        elif (tube := standing_for(subject, items)) >= 0:
             is_kept[tube] = False
     return items.select(np.flatnonzero(is_kept))
+
+
+def _meets(tubes: StoredTubes, asked: NDArray[np.int64], clips: list[Clip]) -> NDArray[np.bool_]:
+    """Which of these tubes are on screen during any of the clips."""
+    firsts, lasts = np.array(clips).T
+    starts, ends = tubes.start_seconds[asked, None], tubes.end_seconds[asked, None]
+    return np.logical_or.reduce((starts <= lasts) & (ends > firsts), axis=1)
 
 
 def best_tubes(items: Items, keep: int | None) -> Items:

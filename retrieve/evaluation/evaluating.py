@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from extract.errors import InputError
+from extract.settings import _require_choice
 from extract.store.cache import open_cache
 from milhead.options import LabelOptions
 from milhead.output_paths import require_writable_folder
@@ -64,7 +65,7 @@ def evaluate_retrieval(
     else:
         retriever = load_retriever(model, device=device, sentence_model=sentence_model)
         retriever.columns_in(items)
-        past = _past_of(retriever, items)
+        past = Past(load_known_videos(retriever), items)
         if labels is not None:
             truth = read_action_truth(labels, label_options, people, cache, past, split)
             found = search_space(cache, truth.subjects, past.learned(people, split or "test"))
@@ -93,8 +94,8 @@ def _require_a_task(
     labels: str | Path | None,
     split: str | None,
 ) -> None:
-    if split not in (None, "test", "val"):
-        raise InputError(f"--split is {split!r}: choose from test, val")
+    if split is not None:
+        _require_choice("--split", split, ("test", "val"))
     if labels is not None and boxes is None:
         raise InputError(f"--labels {labels} says what is done, but not where. Add --boxes FILE")
     if captions is None and boxes is None:
@@ -102,15 +103,6 @@ def _require_a_task(
             "There is nothing to score. Give --captions for R@K, --boxes for the recall of true "
             "tubes, or --boxes and --labels for the AP of class names"
         )
-
-
-def _past_of(retriever: Retriever, items: Items) -> Past:
-    if retriever.folder is None:
-        raise InputError(
-            "The retriever is not stored, so what it learned from is not known. "
-            "Give one from `train_retrieval` or `load_retriever`"
-        )
-    return Past(load_known_videos(retriever.folder), items)
 
 
 def _with_actions(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from retrieve.pairing import described_items
 from retrieve.ranking import Hits, ranks_in, recalls, rows_at_once
 from retrieve.retriever import Retriever
 from retrieve.searching.embedding import Embedded
+from retrieve.text.words import split_words
 
 _SENTENCES_AT_ONCE = 16_384
 
@@ -72,14 +74,31 @@ class Questions:
         asking = np.unique(answers[firsts[counts > 0]])
         return cls(captions, items, s_loc, hits, asking, int(np.count_nonzero(counts == 0)))
 
+    @cached_property
+    def _first_alike(self) -> NDArray[np.int64]:
+        """For each text, the first with the same words."""
+        first_of: dict[str, int] = {}
+        wordings = (" ".join(split_words(text)) for text in self.captions.texts)
+        return np.array([first_of.setdefault(each, at) for at, each in enumerate(wordings)])
+
+    def highest_r1(self) -> float:
+        """From text to item. A caption that several subjects share can put only one first."""
+        pairs, counts = np.unique(
+            np.stack([self._first_alike, self.captions.subject_of]), axis=1, return_counts=True
+        )
+        starts = np.unique(pairs[0], return_index=True)[1]
+        return float(np.maximum.reduceat(counts, starts).sum() / counts.sum())
+
     def rank(self, texts: Tensor, embedded: Embedded) -> tuple[Ranks, Ranks]:
         """From text to item, and from item to text, given the vectors of both."""
         embedded = replace(embedded, vectors=embedded.vectors.to(texts.device))
         parts = texts.split(rows_at_once(len(embedded.vectors)))
         to_item = ranks_in(map(embedded.scores, parts), self.hits)
+        # Another item's copy of an item's own caption is no wrong answer.
+        firsts, wordings = np.unique(self._first_alike, return_inverse=True)
         asks = np.isin(self.hits[1], self.asking_items)
-        hits = self.asking_items.searchsorted(self.hits[1][asks]), self.hits[0][asks]
-        to_text = ranks_in(_scores_by_item(texts, embedded, self.asking_items), hits)
+        hits = self.asking_items.searchsorted(self.hits[1][asks]), wordings[self.hits[0][asks]]
+        to_text = ranks_in(_scores_by_item(texts[firsts], embedded, self.asking_items), hits)
         return Ranks.of(to_item), Ranks.of(np.append(to_text, [np.inf] * self.lost_count))
 
 

@@ -1,9 +1,11 @@
 """The vectors by which items are scored, in searching and in evaluating alike.
 
 The mean of an untrimmed video would dilute a short event. So an item is cut into windows of a few
-seconds and scored by its best, unless the retriever learned from whole items.
+seconds and scored by its best. A retriever that learned from whole videos or tubes takes such items
+whole, and cuts only videos that are much longer than any of its own.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -50,13 +52,22 @@ def embed_items(retriever: Retriever, items: Items) -> Embedded:
     )
 
 
-def embed_in_parts(retriever: Retriever, items: Items) -> Iterator[Embedded]:
-    """All items in order, a few at a time."""
+def ranking_window_seconds(retriever: Retriever, items: Items) -> float:
+    """The length of the windows by which these items are scored. Infinite for whole items."""
+    if retriever.kind == "videos":
+        return max(retriever.training.longest_seconds or math.inf, WINDOW_SECONDS)
+    return math.inf if retriever.kind == items.kind == "tubes" else WINDOW_SECONDS
+
+
+def embed_in_parts(
+    retriever: Retriever, items: Items, window_seconds: float | None = None
+) -> Iterator[Embedded]:
+    """All items in order, a few at a time, by default in the windows that rank them."""
     columns, spans, done = retriever.columns_in(items), item_spans_seconds(items), 0
-    is_whole = retriever.kind == "videos" or retriever.kind == items.kind == "tubes"
+    window_seconds = window_seconds or ranking_window_seconds(retriever, items)
     for block in items.read_in_parts():
         own_spans = spans[done : (done := done + len(block.offsets) - 1)]
-        windows = block.offsets if is_whole else _window_offsets(block, own_spans)
+        windows = _window_offsets(block, own_spans, window_seconds)
         if retriever.kind == "stills" and len(windows) <= len(block.features):
             vectors = _embed_as_pictures(retriever, block.features, windows, columns)
         else:
@@ -76,11 +87,15 @@ def item_spans_seconds(items: Items) -> NDArray[np.float64]:
     return np.stack([np.zeros(len(items)), items.cache.durations_seconds[items.videos]], axis=1)
 
 
-def _window_offsets(block: FeatureBlock, spans_seconds: np.ndarray) -> NDArray[np.int64]:
+def _window_offsets(
+    block: FeatureBlock, spans_seconds: np.ndarray, window_seconds: float
+) -> NDArray[np.int64]:
     """[windows + 1] rows. An item's windows are equally long, and one without a row is left out."""
+    if math.isinf(window_seconds):
+        return block.offsets
     starts, ends = np.repeat(spans_seconds, np.diff(block.offsets), axis=0).T
-    lengths = np.maximum(ends - starts, WINDOW_SECONDS)
-    counts = np.round(lengths / WINDOW_SECONDS)
+    lengths = np.maximum(ends - starts, window_seconds)
+    counts = np.round(lengths / window_seconds)
     numbers = np.floor((block.times_seconds - starts) / lengths * counts).clip(0, counts - 1)
     return np.union1d(block.offsets, np.flatnonzero(np.diff(numbers)) + 1)
 

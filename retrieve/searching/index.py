@@ -12,7 +12,7 @@ from extract.store.tables import expand_spans
 from milhead.labels.wording import counted
 from retrieve.items import Items
 from retrieve.retriever import Retriever
-from retrieve.searching.embedding import WINDOW_SECONDS, embed_in_parts
+from retrieve.searching.embedding import embed_in_parts, ranking_window_seconds
 from retrieve.searching.index_files import IndexFile
 from retrieve.searching.keys import Keys, content_keys, find_keys, own_shard_states, stored_keys
 
@@ -83,7 +83,8 @@ def _index_file(retriever: Retriever, items: Items) -> IndexFile | None:
     if not (retriever.folder and retriever.digest):
         return None
     method = [
-        [VERSION, WINDOW_SECONDS, retriever.digest, retriever.kind, asdict(retriever.architecture)],
+        [VERSION, retriever.digest, retriever.kind, asdict(retriever.architecture)],
+        ranking_window_seconds(retriever, items),
         hubs and [hubs.temperature, hubs.typical],
         [[block.start, block.stop] for block in columns],
     ]

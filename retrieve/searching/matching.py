@@ -1,12 +1,14 @@
 """The items that match one sentence best: a pass over all in 16 bits, then the best again in 32."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from retrieve.searching.embedding import Embedded
 from retrieve.searching.index import Index
 
 # Rounding the sentence and the product to 16 bits moves a score below 2 by 1.5e-3 at most.
@@ -24,6 +26,8 @@ class Match:
     start_seconds: float
     end_seconds: float
     """Of the stretch of windows around the best."""
+    median_score: float
+    """Of the query, over the cache."""
 
 
 def best_matches(index: Index, entries: np.ndarray, text: Tensor, top: int) -> Iterator[Match]:
@@ -47,17 +51,37 @@ def best_matches(index: Index, entries: np.ndarray, text: Tensor, top: int) -> I
     for at in np.argsort(-scores[places], kind="stable")[:top].tolist():
         item = int(shortlist[at])
         own = slice(*index.offsets[entries[item] :][:2])
-        first, final = _stretch(_products(index.vectors[own], text), median)
-        spans = index.spans_seconds[own]
-        yield Match(item, float(scores[places[at]]), float(spans[first, 0]), float(spans[final, 1]))
+        span = _stretch(_products(index.vectors[own], text), index.spans_seconds[own], median)
+        yield Match(item, float(scores[places[at]]), *span, median)
+
+
+def narrowed(
+    matches: Iterable[Match], windows: Iterable[Embedded], text: Tensor
+) -> Iterator[Match]:
+    """Each match, cut down to the best stretch of its item's shorter `windows` within it."""
+    of_items = (
+        (part.vectors[start:stop], part.spans_seconds[start:stop])
+        for part in windows
+        for start, stop in pairwise(part.offsets.tolist())
+    )
+    for match, (vectors, spans) in zip(matches, of_items, strict=True):
+        spans = spans.clip(match.start_seconds, match.end_seconds)
+        if (is_inside := spans[:, 1] > spans[:, 0]).any():
+            scores = (vectors @ text).numpy()[is_inside]
+            start, end = _stretch(scores, spans[is_inside], match.median_score)
+            match = replace(match, start_seconds=start, end_seconds=end)
+        yield match
 
 
 def _products(vectors: np.ndarray, text: Tensor) -> np.ndarray:
     return (torch.from_numpy(vectors).float() @ text).numpy()
 
 
-def _stretch(scores: np.ndarray, median: float) -> tuple[int, int]:
-    """The first and last window of the run around the best one."""
+def _stretch(scores: np.ndarray, spans_seconds: np.ndarray, median: float) -> tuple[float, float]:
+    """The start and end of the run of windows around the best one."""
     best = int(scores.argmax())
     gaps = np.flatnonzero(scores < scores[best] - STRETCH_SHARE * max(scores[best] - median, 0))
-    return gaps[gaps < best].max(initial=-1) + 1, gaps[gaps > best].min(initial=len(scores)) - 1
+    run = spans_seconds[
+        gaps[gaps < best].max(initial=-1) + 1 : gaps[gaps > best].min(initial=len(scores))
+    ]
+    return float(run[0, 0]), float(run[-1, 1])

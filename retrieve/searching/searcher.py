@@ -11,9 +11,10 @@ from milhead.labels.wording import first_few
 from retrieve.items import open_items
 from retrieve.retriever import Retriever
 from retrieve.retriever_files import load_retriever
+from retrieve.searching.embedding import WINDOW_SECONDS, embed_in_parts
 from retrieve.searching.hits import Hit
 from retrieve.searching.index import OnProgress, open_index
-from retrieve.searching.matching import Match, best_matches
+from retrieve.searching.matching import Match, best_matches, narrowed
 from retrieve.searching.queries import query_words, unknown_words
 
 logger = logging.getLogger(__name__)
@@ -55,7 +56,12 @@ class Searcher:
             logger.warning("%s holds no %s, so nothing can be found", self.items.cache.path, what)
             return []
         embedded = self.retriever.embed_texts([text])[0].cpu()
-        return list(map(self._hit, best_matches(self._index, self._entries, embedded, top)))
+        matches = list(best_matches(self._index, self._entries, embedded, top))
+        if self.retriever.kind == self.items.kind == "videos":  # Ranked whole, so not yet in time.
+            found = self.items.select([match.item for match in matches])
+            windows = embed_in_parts(self.retriever, found, WINDOW_SECONDS)
+            matches = list(narrowed(matches, windows, embedded))
+        return list(map(self._hit, matches))
 
     def _hit(self, match: Match) -> Hit:
         cache, tubes, video = self.items.cache, self.items.tubes, int(self.items.videos[match.item])

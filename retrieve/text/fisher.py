@@ -117,7 +117,8 @@ class FisherText:
                 f"{words.source} has none of the captions' {len(used)} words. "
                 f"Give {OPTION} word vectors in the captions' language"
             )
-        logger.info("%s has %d of the captions' %d words", words.source, known, len(used))
+        level = logging.INFO if 2 * known >= len(used) else logging.WARNING
+        logger.log(level, "%s has %d of the captions' %d words", words.source, known, len(used))
         encoder = _fit_encoder(words, seed)
         sample = _sample(distinct, MOST_PCA_SENTENCES, seed)
         logger.info("Fitting PCA to the Fisher vectors of %d captions", len(sample))

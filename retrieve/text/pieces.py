@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,13 @@ class WordPieces:
         """The word's pieces as inside a sentence; none if the tokenizer lacks a character of it."""
         pieces = self.tokenizer.encode(f" {word}", add_special_tokens=False).ids
         return [] if self._special.intersection(pieces) else pieces
+
+    def readable_share(self, text: str) -> float:
+        """Of the characters that it cuts into pieces, those for which it has a piece."""
+        encoded = self.tokenizer.encode(text, add_special_tokens=False)
+        lengths = [end - start for start, end in encoded.offsets]
+        is_read = [piece not in self._special for piece in encoded.ids]
+        return sum(compress(lengths, is_read)) / max(1, sum(lengths))
 
     def knows(self, word: str) -> bool:
         """True for one piece, for long pieces, and for a spelling like the vocabulary's."""

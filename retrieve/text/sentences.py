@@ -57,6 +57,10 @@ class SentenceEncoder:
     def knows(self, word: str) -> bool:
         return self._pieces.knows(word)
 
+    def readable_share(self, text: str) -> float:
+        """Of its characters, in known words or not. The network sees the rest as "unknown"."""
+        return self._pieces.readable_share(text)
+
     def __call__(self, sentences: Sequence[str]) -> Tensor:
         features = torch.empty(len(sentences), self.dim)
         first_rows: dict[str, int] = {}

@@ -72,6 +72,7 @@ def test_the_papers_recipe_learns_from_a_users_word_vectors_and_then_needs_no_fi
 ):
     words = sorted(
         {word.strip(".,").lower() for k in KINDS for word in " ".join(captions_of(*k)).split()}
+        - {"dressed"}
     )
     vectors = np.random.default_rng(0).normal(size=(len(words), 12))
     glove = tmp_path / "glove.txt"
@@ -87,6 +88,9 @@ def test_the_papers_recipe_learns_from_a_users_word_vectors_and_then_needs_no_fi
         == "recipe paper, DSPE++ (m=0.9, α₄=50), text fv, aggregation mean"
     )
     assert accuracy(retriever) > 0.9
+    assert retriever.training.longest_seconds == 3
+    assert retriever.knows("red") and "dressed" in retriever.words
+    assert not retriever.knows("dressed")  # Its Fisher vector would be that of no word.
 
 
 def test_test_captions_have_no_effect_and_a_seed_decides_all(videos, tmp_path):
@@ -101,8 +105,17 @@ def test_test_captions_have_no_effect_and_a_seed_decides_all(videos, tmp_path):
     assert first.digest == second.digest != third.digest
     assert not second.knows("zebra")
     assert torch.equal(state, torch.get_rng_state())
-    known = load_known_videos(tmp_path / "a")
+    known = load_known_videos(first)
     assert all(map(str.startswith, known.names, known.splits)) and len(known.names) == 64
+
+
+def test_a_retriever_is_not_scored_by_the_split_of_the_one_that_replaced_it(videos, tmp_path):
+    first, second = (
+        train_retrieval(*videos, tmp_path, replace(QUICK, epochs=1, seed=seed)) for seed in (0, 1)
+    )
+    assert evaluate_retrieval(second, *videos).split == "test"
+    with pytest.raises(InputError, match="now holds another retriever"):
+        evaluate_retrieval(first, *videos)
 
 
 def test_the_best_state_on_validation_is_kept_unless_epochs_are_given(tmp_path):

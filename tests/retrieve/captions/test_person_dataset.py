@@ -67,20 +67,38 @@ def test_a_video_is_never_taken_from_a_part_of_the_list(cache, save, save_split,
         read_captions(save_split("test", 14_999, [3, 4]), cache)
 
 
-def test_a_small_set_of_ones_own_has_its_own_list(cache, save, save_split, caplog):
-    save("video2fps.json", dict.fromkeys(IDS[:3], 30))
+@pytest.mark.parametrize("form", ["{}", "v_{}", "v_{}.mp4"])
+def test_the_first_shots_are_not_matched_to_the_few_videos_that_were_fetched(
+    cache, save, save_split, form
+):
+    save("video2fps.json", {form.format(IDS[at]): 30 for at in (0, 2, 15_000)})
+    with pytest.raises(InputError, match="cannot tell which videos"):
+        read_captions(save_split("test", 1, [3, 4]), cache)
+
+
+def test_a_set_of_ones_own_has_its_own_list(make_cache, save, save_split):
+    cache = make_cache(["garden.mp4", "kitchen.mp4", "street.mp4"])
+    save("video2fps.json", dict.fromkeys(["street", "garden", "kitchen"], 30))
     path = save_split("test", 1, [3, 4])
     assert read_captions(path, cache).subjects[0].video == 1
-    assert "lists 3 videos" in caplog.text
-    save(ACTIVITYNET, {"database": dict.fromkeys(IDS[1:3])})
+    save(ACTIVITYNET, {"database": dict.fromkeys(["kitchen", "street"])})
     with pytest.raises(InputError, match="cannot tell which videos"):
         read_captions(path, cache)
+
+
+def test_a_short_list_of_youtube_ids_serves_if_each_has_a_shot(cache, save, save_split):
+    save("video2fps.json", dict.fromkeys(IDS[1:3], 30))
+    save_split("train", 1, [0, 1])
+    captions = read_captions(save_split("test", 0, [0, 1]), cache)
+    assert [(one.video, one.split) for one in captions.subjects] == [(1, "test"), (2, "train")]
 
 
 @pytest.mark.parametrize(
     ("seconds", "person", "message"),
     [
         ([0, 1], {}, "is in both train and test"),
+        ([0.5, 2], {}, "has 0 to 1 s in train, and 0.5 to 2 s in test"),
+        ([1], {"boxes": BOXES[:1]}, "Keep clips that overlap in one split"),
         ([30, 31], {}, "lasts 5 s"),
         ([2, 3, 4], {}, "each of the shot's 3 annotated seconds"),
         ([], {"boxes": []}, "each of the shot's 0"),
@@ -91,15 +109,15 @@ def test_a_small_set_of_ones_own_has_its_own_list(cache, save, save_split, caplo
     ],
 )
 def test_damaged_files_are_refused(cache, save, save_split, seconds, person, message):
-    save("video2fps.json", dict.fromkeys(IDS[:3], 30))
-    save_split("train", 1, [0, 1])
+    save("video2fps.json", {IDS[1]: 30})
+    save_split("train", 0, [0, 1])
     with pytest.raises(InputError, match=message):
-        read_captions(save_split("test", 1, seconds, **person), cache)
+        read_captions(save_split("test", 0, seconds, **person), cache)
 
 
 def test_tracks_need_no_descriptions(cache, save, save_split, tmp_path):
-    save("video2fps.json", dict.fromkeys(IDS[:3], 30))
-    save_split("val", 1, [0, 1]).unlink()
+    save("video2fps.json", {IDS[1]: 30})
+    save_split("val", 0, [0, 1]).unlink()
     assert len(read_tracks(tmp_path, cache, None)) == 1
     with pytest.raises(InputError, match=r"lacks val_descriptions\.json"):
         read_captions(tmp_path, cache)

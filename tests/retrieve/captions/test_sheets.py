@@ -144,3 +144,9 @@ def test_a_folder_must_say_which_file_is_meant(cache, write, tmp_path):
         read_captions(tmp_path, cache)
     write("video,caption\na,Meant")
     assert read_captions(tmp_path, cache).texts == ["Meant"]
+
+
+def test_a_caption_without_a_word_is_empty(cache, write, caplog):
+    rows = "video,caption\na.mp4,?!…\na.mp4,🐕\nb.mp4,---------------\nb.mp4,犬!"
+    assert read_captions(write(rows), cache).texts == ["犬!"]
+    assert "skipped 3 empty captions" in caplog.text

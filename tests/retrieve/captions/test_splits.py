@@ -62,3 +62,16 @@ def test_a_stray_copy_of_a_test_video_does_not_train_and_many_are_refused(cache,
     assert "have the same content" in caplog.text
     with pytest.raises(InputError, match="have the same content"):
         read_captions(write(table(rows)), cache)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected", "note"),
+    [
+        (["", "", ""], {"train": 2, "test": 1}, ".csv, with test held out automatically (seed 0)"),
+        (["train", "train", "test"], {"train": 2, "test": 1}, ".csv"),
+        (["train", "train", "val"], {"train": 2, "val": 1}, ".csv"),
+    ],
+)
+def test_no_video_is_spent_on_a_val_of_one(cache, write, given, expected, note):
+    made = complete_splits(read_captions(write(table(enumerate(given))), cache), cache, 0)
+    assert sizes(made) == expected and made.source.endswith(note)

@@ -44,7 +44,9 @@ def test_ranks_equal_plain_loops_with_ties_windows_and_videos_without_tubes(
     rng, tube = np.random.default_rng(0), (make_tube(), np.ones((1, 2)))
     items = open_items(write_people(tmp_path, {f"{at:02}": [tube] * (at % 4) for at in range(14)}))
     owners = rng.permutation(np.append(np.arange(14), rng.integers(14, size=20)))
-    captions = Captions("", [""] * len(owners), owners, [Subject(at) for at in range(14)])
+    captions = Captions(
+        "", list(map(str, range(len(owners)))), owners, [Subject(at) for at in range(14)]
+    )
     offsets = np.append(0, rng.integers(1, 4, len(items)).cumsum())
     texts, vectors = (rng.integers(-2, 3, (count, 3)) for count in (len(owners), offsets[-1]))
     embedded = Embedded(torch.tensor(vectors).float(), offsets, np.zeros((offsets[-1], 2)))
@@ -64,6 +66,19 @@ def test_ranks_equal_plain_loops_with_ties_windows_and_videos_without_tubes(
     asked = Questions.of(captions, items)
     assert asked.lost_count == 4
     assert asked.rank(torch.tensor(texts).float(), embedded) == (summary(to_item), summary(to_text))
+
+
+def test_a_copy_of_an_items_own_caption_is_no_wrong_answer(planted, tmp_path):
+    rows = [
+        (f"test3/{colour}_{action}.mp4", colour.title() + "." * number, "test")
+        for number, (colour, action) in enumerate(KINDS)
+    ]
+    captions = write_csv(tmp_path / "c.csv", [("video", "caption", "split"), *rows])
+    arguments = f"--model={planted[0]}", f"--features={planted[1]}", f"--captions={captions}"
+    shown = CliRunner().invoke(main, ["evaluate-retrieval", *arguments]).stdout
+    assert "still to text  1.000" in shown
+    assert "text to still  0.250" in shown and "cannot pass 0.250" in shown
+    assert "video" not in shown
 
 
 def test_a_model_that_scores_all_alike_ranks_the_answer_last():
@@ -106,7 +121,7 @@ def test_captions_without_splits_use_the_hold_out_and_new_videos(planted, tmp_pa
     captions = write_csv(tmp_path / "plain.csv", [("video", "caption", "group"), *rows])
     result = evaluate_retrieval(model, tmp_path / "more", captions)
     assert scored_folders(result) == {"test3", "x"}  # y is in a training video's group.
-    assert "16 videos that the retriever held out" in result.to_json()["captions"]
+    assert "16 stills that the retriever held out" in result.to_json()["captions"]
     validated = evaluate_retrieval(model, tmp_path / "more", captions, split="val")
     assert scored_folders(validated) == {"val2"}
 
@@ -122,7 +137,7 @@ def test_a_renamed_copy_of_a_learned_video_is_refused(planted, tmp_path, origin,
     captions = write_csv(
         tmp_path / "c.csv", [("video", "caption", "split"), ("copy.mp4", "red", split)]
     )
-    with pytest.raises(InputError, match=f'trained with 1 {split} video .*"copy.mp4"'):
+    with pytest.raises(InputError, match=f'trained with 1 {split} still .*"copy.mp4"'):
         evaluate_retrieval(model, tmp_path / "new", captions, split=split)
 
 
@@ -142,13 +157,16 @@ def test_features_of_other_software_are_known_by_name(tmp_path):
     assert [past.learned_from(Subject(at), "test") for at in range(3)] == [False, True, False]
 
 
-def test_a_clip_of_a_training_video_is_fair_only_if_it_was_held_out_then(tmp_path):
+def test_a_clip_of_a_training_video_is_fair_only_if_none_of_it_was_learned(tmp_path):
     cache = write_people(tmp_path, {name: [(make_tube(), np.ones((1, 2)))] for name in "ab"})
-    contents = [cache.fingerprints[at] for at in (0, 0, 1)]
-    past = Past(KnownVideos(list("aab"), contents, ["test", "train", "train"]), open_items(cache))
-    assert not past.learned_from(Subject(0, "test", clip_seconds=(0, 1)), "test")
-    assert past.learned_from(Subject(0, "train", clip_seconds=(2, 3)), "test")
-    assert past.learned_from(Subject(0, "test"), "test")
+    contents = [cache.fingerprints[at] for at in (0, 0, 0, 1)]
+    clips = [(0, 0, 1), (1, 2, 4), (2, 6, 7)]
+    known = KnownVideos(list("aaab"), contents, ["test", "train", "val", "train"], clips)
+    past = Past(known, open_items(cache))
+    learned = {(0, 1): False, (2, 4): True, (3, 5): True, (4, 4): True, (4, 6): False, None: True}
+    for clip, expected in (learned | {(6, 7): True}).items():
+        assert past.learned_from(Subject(0, "test", clip_seconds=clip), "test") == expected
+    assert not past.learned_from(Subject(0, "val", clip_seconds=(6, 7)), "val")
     assert past.learned_from(Subject(1, "test", clip_seconds=(0, 1)), "test")
 
 
@@ -161,7 +179,7 @@ def test_what_cannot_be_scored_is_refused_with_the_way_out(planted, tmp_path):
         ({"boxes": captions}, "find-people"),
         ({"captions": captions, "keep_tubes": 3}, "holds no tubes"),
         ({"captions": captions, "split": "train"}, "choose from test, val"),
-        ({"captions": write_csv(tmp_path / "c.csv", rows)}, "no test video.*--split val"),
+        ({"captions": write_csv(tmp_path / "c.csv", rows)}, "no test still.*--split val"),
     ):
         with pytest.raises(InputError, match=message):
             evaluate_retrieval(model, features, **arguments)

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -17,9 +18,10 @@ from retrieve.evaluation.actions import Precision, chance_ap, detection_ap, name
 from retrieve.evaluation.candidates import search_space
 from retrieve.evaluation.evaluating import evaluate_retrieval
 from retrieve.evaluation.plots import frequent_words, save_plots
+from retrieve.training import train_retrieval
 from retrieve.tubes import Track
 from tests.retrieve.people_caches import make_tube, write_people
-from tests.retrieve.planted import DIM, rows_of, write_csv
+from tests.retrieve.planted import DIM, QUICK, rows_of, write_csv
 
 LEFT, RIGHT = (0.0, 0.0, 0.4, 1.0), (0.6, 0.0, 1.0, 1.0)
 BOX_HEADER = ("video", "person", "time", "x1", "y1", "x2", "y2")
@@ -88,6 +90,44 @@ def test_a_test_set_without_any_tube_scores_nothing(planted, people, tmp_path):
     assert found["text_to_item"] == found["item_to_text"] == nothing
 
 
+def write_shot(folder, split, seconds, described):
+    """One split of the person dataset, from {description: boxes} in a shot of the video abc."""
+    files = {
+        "shots": [{"id": 1, "an_video_id": 0, "annotated_seconds": seconds}],
+        "people": [
+            {"id": at, "shot_id": 1, "descriptions": [at], "boxes": boxes}
+            for at, boxes in enumerate(described.values())
+        ],
+        "descriptions": [{"id": at, "description": text} for at, text in enumerate(described)],
+    }
+    folder.mkdir(exist_ok=True)
+    for name, records in files.items():
+        (folder / f"{split}_{name}.json").write_text(json.dumps(records))
+    (folder / "video2fps.json").write_text('{"abc": 25}')
+
+
+def test_what_was_trained_on_in_one_clip_is_never_scored_whatever_the_files_say_later(tmp_path):
+    tubes = [
+        person("red", "runs", LEFT, 0.9, 0, 9),  # Runs on through all three clips.
+        person("green", "swims", RIGHT, 0.8, 0, 2),
+        person("blue", "jumps", RIGHT, 0.7, 3, 5),
+        person("yellow", "sleeps", RIGHT, 0.6, 6, 8),
+    ]
+    cache = write_people(tmp_path / "cache", {"abc.mp4": tubes}).path
+    described = {"one": [LEFT] * 2, "two": [RIGHT] * 2}
+    for split, seconds in ("train", [0, 1]), ("val", [3, 4]), ("test", [6, 7]):
+        write_shot(tmp_path / "all", split, seconds, described)
+    retriever = train_retrieval(cache, tmp_path / "all", tmp_path / "r", replace(QUICK, epochs=1))
+    assert retriever.training.item_counts == {"train": 2}  # Val is left with one tube.
+    write_shot(tmp_path / "later", "test", [6, 7], described)
+    for captions in "all", "later":
+        asked = evaluate_retrieval(retriever, cache, tmp_path / captions).questions
+        assert asked.items.tubes.numbers.tolist() == [3]
+    write_shot(tmp_path / "later", "test", [0, 1], described)
+    with pytest.raises(InputError, match="trained with 1 test video"):
+        evaluate_retrieval(retriever, cache, tmp_path / "later")
+
+
 def test_the_person_dataset_is_searched_in_its_test_clips_by_the_strict_s_loc(planted, tmp_path):
     tubes = [
         person("red", "runs", LEFT, 0.9, 0, 3),  # In the training clip.
@@ -96,21 +136,9 @@ def test_the_person_dataset_is_searched_in_its_test_clips_by_the_strict_s_loc(pl
     ]
     write_people(tmp_path / "cache", {"abc.mp4": tubes})
     absent = [-1] * 4
-    for split, seconds, described in (
-        ("train", [0, 1, 2], {"red runs": [LEFT] * 3}),
-        ("test", [5, 6, 7], {"red runs": [LEFT] * 3, "green swims": [RIGHT, absent, absent]}),
-    ):
-        files = {
-            "shots": [{"id": 1, "an_video_id": 0, "annotated_seconds": seconds}],
-            "people": [
-                {"id": at, "shot_id": 1, "descriptions": [at], "boxes": boxes}
-                for at, boxes in enumerate(described.values())
-            ],
-            "descriptions": [{"id": at, "description": text} for at, text in enumerate(described)],
-        }
-        for name, records in files.items():
-            (tmp_path / f"{split}_{name}.json").write_text(json.dumps(records))
-    (tmp_path / "video2fps.json").write_text('{"abc": 25}')
+    write_shot(tmp_path, "train", [0, 1, 2], {"red runs": [LEFT] * 3})
+    described = {"red runs": [LEFT] * 3, "green swims": [RIGHT, absent, absent]}
+    write_shot(tmp_path, "test", [5, 6, 7], described)
     found = evaluate_retrieval(planted[0], tmp_path / "cache", tmp_path).to_json()
     assert (found["s_loc"], found["counts"]["items"]) == ("strict", 2)
     assert found["text_to_item"]["r1"] == found["text_to_item"]["r10"] == 0.5

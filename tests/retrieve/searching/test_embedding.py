@@ -8,8 +8,9 @@ from extract.store.cache import open_cache
 from retrieve import items as items_module
 from retrieve.items import open_items
 from retrieve.searching.embedding import embed_items
+from retrieve.searching.searcher import Searcher
 from tests.retrieve.people_caches import make_tube, write_people
-from tests.retrieve.searching.clips import QUERY, clip
+from tests.retrieve.searching.clips import QUERY, assert_as_without_index, clip
 from tests.shards import write_own_shard, write_shard
 
 
@@ -40,6 +41,22 @@ def test_a_retriever_of_whole_videos_takes_them_whole(retriever, tmp_path):
     write_shard(tmp_path, {"a": clip(("red", "runs", 20))})
     embedded = embed_items(replace(retriever, kind="videos"), open_items(open_cache(tmp_path)))
     assert embedded.spans_seconds.tolist() == [[0, 20]]
+
+
+@pytest.mark.parametrize(("longest_seconds", "window_count"), [(21, 1), (15, 1), (7, 3)])
+def test_a_retriever_of_videos_cuts_only_much_longer_ones_and_still_finds_the_moment(
+    retriever, tmp_path, longest_seconds, window_count
+):
+    rows = clip(("blue", "swims", 9), ("red", "runs", 3), ("blue", "swims", 9))
+    write_shard(tmp_path, {"a": rows, "b": clip(("green", "jumps", 3))})
+    record = replace(retriever.training, longest_seconds=longest_seconds)
+    retriever = replace(retriever, kind="videos", training=record)
+    embedded = embed_items(retriever, open_items(open_cache(tmp_path)))
+    assert embedded.offsets[1] == window_count
+    hits = Searcher(retriever, tmp_path).search(QUERY)
+    spans = {hit.video: (hit.start_seconds, hit.end_seconds) for hit in hits}
+    assert spans == {"a": (8.5, 11.5), "b": (0, 3)}
+    assert_as_without_index(hits, retriever, tmp_path)
 
 
 def test_frames_far_apart_are_a_window_each(retriever, tmp_path):
