@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
-from extract.errors import InputError
+from extract.errors import InputError, require_choice
 from extract.people_settings import PeopleSettings
 
 Layer = Literal["fc7", "logits"]
@@ -112,9 +112,9 @@ class ExtractOptions:
     sampling: Sampling = field(default_factory=Sampling)
 
     def __post_init__(self) -> None:
-        _require_choice("--layer", self.layer, get_args(Layer))
-        _require_choice("--crop", self.crop, get_args(Crop))
-        _require_choice("--precision", self.precision, get_args(Precision))
+        require_choice("--layer", self.layer, get_args(Layer))
+        require_choice("--crop", self.crop, get_args(Crop))
+        require_choice("--precision", self.precision, get_args(Precision))
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class FeatureSettings:
         try:
             recipe, sampling = stored["preprocessing"], stored["sampling"]
             geometry = recipe["geometry"]
-            _require_choice("layer", stored["layer"], get_args(Layer))
+            require_choice("layer", stored["layer"], get_args(Layer))
             return cls(
                 backbone=_field(stored, "backbone", str),
                 weights=_field(stored, "weights", str, type(None)),
@@ -233,11 +233,6 @@ class FeatureSettings:
     def _describe_weights(self) -> str:
         digest = self.weights_digest.rpartition(":")[2][:12]
         return f"{self.backbone} ({self.weights or 'hub'} weights, digest {digest})"
-
-
-def _require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} is {value!r}: choose from {', '.join(choices)}.")
 
 
 def _field(stored: dict[str, Any], name: str, *kinds: type) -> Any:

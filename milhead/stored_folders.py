@@ -80,9 +80,12 @@ class FolderKind:
     def read_index(self, folder: Path) -> dict[str, Any]:
         path = self.index_path(folder)
         if not path.is_file():
+            other = "".join(
+                f", but a {kind.noun}" for kind in (MODEL, RETRIEVER) if kind.is_in(folder)
+            )
             raise InputError(
-                f"There is no {self.noun} at {folder}. Make one with `milhead {self.command}`, "
-                "or give its folder with --model"
+                f"There is no {self.noun} at {folder}{other}. "
+                f"Make one with `milhead {self.command}`, or give its folder with --model"
             )
         with self.reading(folder):
             index: dict[str, Any] = json.loads(path.read_bytes())

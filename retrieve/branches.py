@@ -91,7 +91,7 @@ class WordBag(nn.Module):
 
 
 class Branch(nn.Module):
-    """FC → batch norm → ReLU → dropout → FC → unit length, on the concatenated inputs."""
+    """FC → ReLU → dropout → FC → unit length on the concatenated inputs, with one batch norm."""
 
     def __init__(
         self,
@@ -106,8 +106,9 @@ class Branch(nn.Module):
         self.noise = noise
         input_dim = sum(fixed_dims) + sum(reader.dim for reader in readers.values())
         hidden_dim, self.dim = architecture.hidden_dim, architecture.embedding_dim
-        self.hidden, self.norm = nn.Linear(input_dim, hidden_dim), nn.BatchNorm1d(hidden_dim)
-        self.dropout, self.output = nn.Dropout(dropout), nn.Linear(hidden_dim, self.dim)
+        self.hidden, self.output = nn.Linear(input_dim, hidden_dim), nn.Linear(hidden_dim, self.dim)
+        self.dropout, self.norm_is_last = nn.Dropout(dropout), architecture.norm_after == "output"
+        self.norm = nn.BatchNorm1d(self.dim if self.norm_is_last else hidden_dim)
         self.shortcut = nn.Linear(input_dim, self.dim) if architecture.has_shortcut else None
 
     def fit_scales(self, inputs: Inputs) -> None:
@@ -124,7 +125,10 @@ class Branch(nn.Module):
             values = torch.cat([values, *read], dim=1)
         if self.training and self.noise:
             values = values.add(torch.randn_like(values), alpha=self.noise)
-        embedded = self.output(self.dropout(self.norm(self.hidden(values)).relu_())).float()
+        hidden = self.hidden(values) if self.norm_is_last else self.norm(self.hidden(values))
+        embedded = self.output(self.dropout(hidden.relu_())).float()
+        if self.norm_is_last:
+            embedded = self.norm(embedded)
         return normalize(embedded + self.shortcut(values) if self.shortcut else embedded)
 
     @torch.no_grad()

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from extract.errors import InputError
-from extract.networks.weights import _first_line
+from extract.errors import InputError, first_line
+from milhead.labels.wording import first_few
 
 logger = logging.getLogger(__name__)
 
@@ -64,14 +64,25 @@ def load_pretrained(auto_class_name: str, folder: Path, option: str) -> Any:
     """The model in `folder`, through such a class as AutoModel, ready for inference."""
     auto_class = getattr(transformers(), auto_class_name)
     try:
-        return auto_class.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, local_files_only=True
-        ).eval()
+        model, report = auto_class.from_pretrained(
+            folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            local_files_only=True,
+            output_loading_info=True,
+        )
     except Exception as error:  # Each architecture fails in its own way.
         raise InputError(
-            f"The model in {folder} cannot be loaded ({_first_line(error)}). "
+            f"The model in {folder} cannot be loaded ({first_line(error)}). "
             f"Give another with {option}"
         ) from error
+    # The library fills missing weights with random ones. BERT's pooler is never used.
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise InputError(
+            f"The model in {folder} has no weights for {first_few(missing)}. "
+            f"Fetch it again, or give another with {option}"
+        )
+    return model.eval()
 
 
 def _snapshot(name: str, option: str) -> Path:
@@ -102,7 +113,7 @@ def _snapshot(name: str, option: str) -> Path:
     except Exception as error:  # Each version of the client raises its HTTP library's errors.
         raise InputError(
             f"{name} is no folder, and could not be downloaded from the model hub "
-            f"({_first_line(error)}). Give {option} a model's name or its folder"
+            f"({first_line(error)}). Give {option} a model's name or its folder"
         ) from error
 
 

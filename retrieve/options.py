@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from extract.errors import InputError
-from extract.settings import _require_choice
+from extract.errors import InputError, require_choice
 
 Loss = Literal["infonce", "dspe", "dspe++"]
 RecipeName = Literal["best", "paper"]
@@ -38,9 +37,9 @@ class RetrievalOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _require_choice("--recipe", self.recipe, get_args(RecipeName))
+        require_choice("--recipe", self.recipe, get_args(RecipeName))
         if self.loss is not None:
-            _require_choice("--loss", self.loss, get_args(Loss))
+            require_choice("--loss", self.loss, get_args(Loss))
         if self.text is not None:
             concatenated("--text", self.text, TEXTS)
         if self.aggregation is not None:

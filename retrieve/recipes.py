@@ -19,6 +19,8 @@ class Architecture:
     aggregation: tuple[str, ...]
     hidden_dim: int
     embedding_dim: int
+    norm_after: Literal["hidden", "output"]
+    """The layer that batch norm follows."""
     has_shortcut: bool
     """A linear map runs beside each branch's two layers."""
 
@@ -69,7 +71,9 @@ class Recipe:
 
 _BEST = Recipe(
     name="best",
-    architecture=Architecture(("sentence", "words"), ("mean",), 2048, 256, has_shortcut=True),
+    architecture=Architecture(
+        ("sentence", "words"), ("mean",), 2048, 256, "hidden", has_shortcut=True
+    ),
     regularisers=Regularisers(item_noise=0.7, text_noise=0.4, word_dropout=0.15),
     loss="infonce",
     margin=0.1,
@@ -87,7 +91,7 @@ _BEST = Recipe(
 )
 _PAPER_FLICKR = Recipe(
     name="paper",
-    architecture=Architecture(("fv",), ("mean",), 2048, 512, has_shortcut=False),
+    architecture=Architecture(("fv",), ("mean",), 2048, 512, "output", has_shortcut=False),
     regularisers=Regularisers(dropout=0.5),
     loss="dspe++",
     margin=0.9,

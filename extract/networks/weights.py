@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from extract.cores import usable_cores
-from extract.errors import InputError
+from extract.errors import InputError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def hub_file(backbone: str, repository: str, filename: str) -> Path:
     except Exception as error:  # Each version of the client raises its HTTP library's errors.
         raise InputError(
             f"the weights of {backbone} could not be downloaded from {repository} on the model "
-            f"hub ({_first_line(error)}). Give a torchvision or timm state dict with "
+            f"hub ({first_line(error)}). Give a torchvision or timm state dict with "
             "--weights FILE, or choose another network with --backbone, such as resnet18"
         ) from error
 
@@ -156,7 +156,3 @@ def digest_tensors(tensors: Tensors) -> str:
     with ThreadPoolExecutor(usable_cores()) as threads:
         whole.update(b"".join(threads.map(digest_chunk, chunks)))
     return whole.hexdigest()[:16]
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

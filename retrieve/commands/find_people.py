@@ -97,6 +97,7 @@ def command(
         linking=linking,
         box_margin=box_margin,
     )
+    from milhead.labels.wording import counted
     from retrieve.people.finding import find_people
 
     with extracting.termination_as_exit(), extraction_progress(doing="Finding people") as progress:
@@ -110,7 +111,7 @@ def command(
             shard=shard,
             on_progress=progress,
         )
-    counts = f"{summary.new_tube_count:,} tubes, {summary.new_frame_count:,} rows"
+    counts = f"{counted(summary.new_tube_count, 'tube')}, {counted(summary.new_frame_count, 'row')}"
     nobody = [f"Nobody was found in {summary.nobody_count:,} of the new videos."]
     next_step = None if summary.typical_gap_seconds is None else _next_step(out)
     extracting.conclude(summary, counts, nobody if summary.nobody_count else [], shard, next_step)

@@ -8,9 +8,8 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from extract.errors import InputError
+from extract.errors import InputError, require_choice
 from extract.networks.devices import choose_device
-from extract.settings import _require_choice
 from extract.store.cache import open_cache
 from retrieve.evaluation.ablation_results import RetrievalAblation, Row, Run
 from retrieve.evaluation.candidates import search_space
@@ -50,10 +49,10 @@ def ablate_retrieval(
     """
     groups = {only} if isinstance(only, str) else set(only or GROUPS)
     for group in groups:
-        _require_choice("--only", group, GROUPS)
+        require_choice("--only", group, GROUPS)
     if seeds < 1:
         raise InputError(f"--seeds is {seeds}: give 1 or more")
-    _require_choice("--split", split, ("val", "test"))
+    require_choice("--split", split, ("val", "test"))
     cache = open_cache(features)
     data = TrainingSet(cache, captions, boxes, options, choose_device(device))
     kind, notes = data.items.kind, []

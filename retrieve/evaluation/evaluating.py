@@ -4,8 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from extract.errors import InputError
-from extract.settings import _require_choice
+from extract.errors import InputError, require_choice
 from extract.store.cache import open_cache
 from milhead.options import LabelOptions
 from milhead.output_paths import require_writable_folder
@@ -95,7 +94,7 @@ def _require_a_task(
     split: str | None,
 ) -> None:
     if split is not None:
-        _require_choice("--split", split, ("test", "val"))
+        require_choice("--split", split, ("test", "val"))
     if labels is not None and boxes is None:
         raise InputError(f"--labels {labels} says what is done, but not where. Add --boxes FILE")
     if captions is None and boxes is None:

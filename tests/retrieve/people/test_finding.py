@@ -167,7 +167,7 @@ def test_the_command_counts_tubes_and_names_a_failure(loaded, tmp_path, monkeypa
     result = CliRunner().invoke(command, ["--videos", "videos", *WORDS])
     assert result.exit_code == 1
     assert result.stdout.splitlines()[:2] == [
-        "people: 2 new (1 tubes, 2 rows), 0 already done, 0 moved, 1 failed.",
+        "people: 2 new (1 tube, 2 rows), 0 already done, 0 moved, 1 failed.",
         "Nobody was found in 1 of the new videos.",
     ]
     assert "Finding people: 3/3 videos" in result.stderr
