@@ -1,7 +1,8 @@
 """What a release stored opens in every later one. These files are never made again.
 
 `version-1` was written by commit 54a1faa from random features, and `tags.jsonl` is what that
-commit's `tag --json` printed.
+commit's `tag --json` printed. `people-and-retriever` has a people cache (version 2) and a retriever
+(version 1) from 0.2.0, and what its `search --json` printed.
 """
 
 import json
@@ -41,3 +42,13 @@ def test_a_version_1_model_tags_as_it_did_and_knows_its_split(version_1):
     assert found(result.stdout) == pytest.approx(expected, abs=0.02)  # bfloat16 or not.
     scores = json.loads(CliRunner().invoke(main, ["evaluate", "--json"]).stdout)
     assert (scores["videos"], scores["map"]) == (5, 1)
+
+
+def test_a_version_1_retriever_searches_a_version_2_people_cache_as_it_did(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent / "people-and-retriever")
+    query = ["search", "a man in green swims", "--features", "people", "--json"]
+    hits = map(json.loads, CliRunner().invoke(main, query).stdout.splitlines())
+    expected = map(json.loads, Path("hits.jsonl").read_text().splitlines())
+    for hit, then in zip(hits, expected, strict=True):
+        assert hit == then | {"score": pytest.approx(then["score"], abs=1e-3)}
+    assert milhead.check_cache("people") == []
