@@ -39,6 +39,15 @@ def require_writable_folder(folder: Path) -> None:
         try_writing_in(folder)
 
 
+def is_empty_or_marked(path: Path, mark: bytes) -> bool:
+    """Whether it is a file that may be replaced: empty, or with `mark` near its start."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return not start or mark in start
+
+
 def try_writing_in(folder: Path) -> None:
     """Raise the OSError that making a file in `folder` would, even if it is yet to be made."""
     places = folder, *folder.absolute().parents

@@ -1,7 +1,6 @@
 """Pretrained transformers models, from the model hub or a folder. None of their files can run."""
 
 import logging
-import os
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from extract.errors import InputError, first_line
+from extract.networks.weights import hub_client
 from milhead.labels.wording import first_few
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def require_extra() -> None:
 def transformers() -> ModuleType:
     """The library, without its progress bars and reports."""
     require_extra()
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    hub_client()  # It shares that library's switch for telemetry.
     import transformers as library
 
     library.logging.set_verbosity_error()
@@ -86,11 +86,7 @@ def load_pretrained(auto_class_name: str, folder: Path, option: str) -> Any:
 
 
 def _snapshot(name: str, option: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub as hub
-    from huggingface_hub import constants
-
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it before us.
+    hub = hub_client()
 
     def fetch(*, local_files_only: bool) -> Path:
         return Path(

@@ -17,7 +17,7 @@ from retrieve.text.words import split_words
 MOST_STEPS = 128
 """A GRU reads this many of an item's rows, evenly spaced, or of a sentence's first words."""
 MOST_WORDS = 30_000
-_SENTENCES_AT_ONCE = 16_384
+SENTENCES_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,8 @@ def common_words(sentences: Sequence[str]) -> list[str]:
 def fixed_features(encoder: TextFeatures, sentences: Sequence[str]) -> Tensor:
     """float16 [sentences, dim], without ever holding them all in float32."""
     features = torch.empty(len(sentences), encoder.dim, dtype=torch.float16)
-    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
-        part = slice(start, start + _SENTENCES_AT_ONCE)
+    for start in range(0, len(sentences), SENTENCES_AT_ONCE):
+        part = slice(start, start + SENTENCES_AT_ONCE)
         features[part] = encoder(sentences[part])
     return features
 

@@ -51,6 +51,17 @@ class Items:
         tubes = None if self.tubes is None else self.tubes.select(chosen)
         return replace(self, videos=self.videos[chosen], tubes=tubes)
 
+    def best(self, keep_tubes: int | None) -> NDArray[np.int64]:
+        """The positions of the paper's N_c best tubes or, for None, of all items."""
+        if keep_tubes is None:
+            return np.arange(len(self))
+        if self.tubes is None:
+            raise InputError(
+                f"--keep-tubes is {keep_tubes}, but {self.cache.path} holds no tubes. "
+                "Leave it out, or give --features a cache that `milhead find-people` made"
+            )
+        return self.tubes.best(keep_tubes)
+
     def read(self, indices: Indices) -> FeatureBlock:
         if self.tubes is None:
             return self.cache.read(self.videos[np.asarray(indices, np.int64)])
@@ -71,20 +82,10 @@ def entry_noun(cache: FeatureCache) -> Literal["still", "video"]:
     return "still" if is_single and not holds_people(cache) else "video"
 
 
-def open_items(
-    cache: FeatureCache, videos: Indices | None = None, keep_tubes: int | None = None
-) -> Items:
-    """The items of these videos (by default all), in order of video.
-
-    `keep_tubes` is the paper's N_c: only that many tubes are kept, the best over all the videos.
-    """
+def open_items(cache: FeatureCache, videos: Indices | None = None) -> Items:
+    """The items of these videos (by default all), in order of video."""
     if holds_people(cache):
-        tubes = read_tubes(cache, keep_tubes, videos)
+        tubes = read_tubes(cache, videos=videos)
         return Items(cache, tubes.videos, tubes)
-    if keep_tubes is not None:
-        raise InputError(
-            f"--keep-tubes is {keep_tubes}, but {cache.path} holds no tubes. "
-            "Leave it out, or give --features a cache that `milhead find-people` made"
-        )
     chosen = np.arange(len(cache.names)) if videos is None else np.unique(videos).astype(np.int64)
     return Items(cache, chosen[cache.frame_counts[chosen] > 0], None)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from extract.errors import InputError
@@ -13,7 +14,7 @@ from extract.settings import FeatureSettings
 from retrieve.branches import Branches
 from retrieve.fitting import Check
 from retrieve.hubs import HubBank
-from retrieve.inputs import fixed_features, item_inputs, text_inputs
+from retrieve.inputs import SENTENCES_AT_ONCE, fixed_features, item_inputs, text_inputs
 from retrieve.items import Items, Kind
 from retrieve.recipes import Architecture
 from retrieve.text.features import TextFeatures
@@ -87,6 +88,11 @@ class Retriever:
 
     def embed_texts(self, sentences: Sequence[str]) -> Tensor:
         """float32 [sentences, dim], on the retriever's device."""
+        # In parts, since the text features may be far wider than the vectors.
+        starts = range(0, max(len(sentences), 1), SENTENCES_AT_ONCE)
+        return torch.cat([self._embed(sentences[at : at + SENTENCES_AT_ONCE]) for at in starts])
+
+    def _embed(self, sentences: Sequence[str]) -> Tensor:
         fixed = [fixed_features(encoder, sentences) for encoder in self.encoders.values()]
         embedded = self.branches.text.embed(text_inputs(sentences, fixed, self.word_numbers))
         return self.hubs.extend_texts(embedded) if self.hubs else embedded

@@ -12,7 +12,7 @@ from pathlib import Path
 from extract.errors import InputError
 from extract.networks.calibration import Calibration, calibrate
 from extract.networks.layers import ARCHITECTURES, Architecture
-from extract.networks.memo import remembered
+from extract.networks.memo import file_version, remembered
 from extract.networks.model_folder import read_model_folder
 from extract.networks.weights import (
     Tensors,
@@ -239,9 +239,7 @@ class Checkpoint:
     def _identify(self) -> tuple[str, int]:
         if self.path is None:
             return self._inspect()
-        file = self.path.stat()
-        version = [file.st_size, file.st_ino, file.st_mtime_ns, file.st_ctime_ns]
-        key = ["weights", self.backbone.timm_name, str(self.path), version]
+        key = ["weights", self.backbone.timm_name, str(self.path), file_version(self.path)]
         digest, class_count = remembered(key, self._inspect)
         return digest, class_count
 

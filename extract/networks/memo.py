@@ -16,6 +16,12 @@ def user_cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "milhead"
 
 
+def file_version(path: Path) -> list[int]:
+    """For a key: it changes whenever the file is written or replaced."""
+    file = path.stat()
+    return [file.st_size, file.st_ino, file.st_mtime_ns, file.st_ctime_ns]
+
+
 def remembered(key: object, compute: Callable[[], Value]) -> Value:
     """`compute()`, or what it gave for this key before. Key and value are JSON data.
 

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -30,15 +31,22 @@ _TIMM_VGG_LAYERS = {
 _DIGEST_CHUNK_VALUES = 1 << 20
 
 
+def hub_client() -> ModuleType:
+    """huggingface_hub, without its telemetry."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub
+    from huggingface_hub import constants
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it before us.
+    return huggingface_hub
+
+
 def hub_file(backbone: str, repository: str, filename: str) -> Path:
     """A file of the model hub. One that was downloaded before costs no request."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub as hub
-
+    hub = hub_client()
     cached = hub.try_to_load_from_cache(repository, filename)
     if isinstance(cached, str):
         return Path(cached)
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it before us.
     try:
         # Asked first because it fails at once and says why, where a download retries.
         size_bytes = hub.get_hf_file_metadata(hub.hf_hub_url(repository, filename)).size or 0

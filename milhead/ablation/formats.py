@@ -8,7 +8,7 @@ from typing import Any
 
 from extract.errors import InputError
 from milhead.labels import write_table
-from milhead.output_paths import require_writable_folder
+from milhead.output_paths import is_empty_or_marked, require_writable_folder
 
 TABLE_FILES = ("ablation.json", "ablation.csv", "ablation.md", "ablation.tex")
 _LATEX = {
@@ -63,19 +63,12 @@ def latex_table(table: Cells, caption: str) -> str:
 
 def require_room(folder: Path, names: Sequence[str], own_key: str) -> None:
     """Fail before the work, not after. Files are replaced only beside JSON that has `own_key`."""
+    mark = f'"{own_key}"'.encode()
     taken = [name for name in names if (folder / name).exists()]
-    if folder.is_file() or (taken and not _is_earlier_json(folder / TABLE_FILES[0], own_key)):
+    if folder.is_file() or (taken and not is_empty_or_marked(folder / TABLE_FILES[0], mark)):
         in_the_way = folder / taken[0] if taken else folder
         raise InputError(f"{in_the_way} is in the way of the results. Give another --out")
     require_writable_folder(folder)
-
-
-def _is_earlier_json(path: Path, own_key: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(4096)
-    return not start or f'"{own_key}"'.encode() in start
 
 
 def write_tables(

@@ -10,7 +10,12 @@ import jinja2
 
 from extract.errors import InputError
 from milhead.labels.wording import counted
-from milhead.output_paths import require_writable_folder, write_whole, writing_to
+from milhead.output_paths import (
+    is_empty_or_marked,
+    require_writable_folder,
+    write_whole,
+    writing_to,
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class PageKind:
     def require_room(self, out: Path) -> None:
         """Fail before the work, not after, where a page must not or cannot be written."""
         with writing_to(out):
-            if out.exists() and not self._is_ours_or_empty(out):
+            if out.exists() and not is_empty_or_marked(out, self.mark):
                 raise InputError(
                     f"{out} exists and is not a {self.noun} of ours. "
                     f"Give {self.option} another name"
@@ -37,13 +42,6 @@ class PageKind:
         with writing_to(out):
             out.resolve().parent.mkdir(parents=True, exist_ok=True)
             write_whole(out.resolve(), html)
-
-    def _is_ours_or_empty(self, path: Path) -> bool:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(4096)
-        return not start or self.mark in start
 
 
 def template_environment() -> jinja2.Environment:

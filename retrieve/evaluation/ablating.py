@@ -13,7 +13,7 @@ from extract.networks.devices import choose_device
 from extract.store.cache import open_cache
 from retrieve.evaluation.ablation_results import RetrievalAblation, Row, Run
 from retrieve.evaluation.candidates import search_space
-from retrieve.evaluation.recall import Questions, embed_captions
+from retrieve.evaluation.recall import Questions
 from retrieve.evaluation.variants import GROUPS, choose_variants
 from retrieve.fitting import OnCheck
 from retrieve.options import RetrievalOptions
@@ -132,7 +132,7 @@ class Trial:
             logger.warning("%s. The other rows go on", error)
             return Run(trouble="failed")
         shared = {name: self._encoders[name] for name in retriever.encoders}
-        texts = embed_captions(replace(retriever, encoders=shared), self.asked.captions.texts)
+        texts = replace(retriever, encoders=shared).embed_texts(self.asked.captions.texts)
         embedded = embed_items(retriever, self.asked.items)
         sides = [side[:, : recipe.architecture.embedding_dim] for side in (texts, embedded.vectors)]
         if not all(side.isfinite().all() for side in sides):

@@ -62,11 +62,6 @@ def _meets(tubes: StoredTubes, asked: NDArray[np.int64], clips: list[Clip]) -> N
     return np.logical_or.reduce((starts <= lasts) & (ends > firsts), axis=1)
 
 
-def best_tubes(items: Items, keep: int | None) -> Items:
-    """The paper's N_c best of these tubes. Equal scores stay in order, as in `read_tubes`."""
-    return items if keep is None else items.select(np.flatnonzero(_places(items) <= keep))
-
-
 @dataclass(frozen=True, eq=False)
 class Coverage:
     """How well the candidates cover the true tubes, by one kind of S_loc."""

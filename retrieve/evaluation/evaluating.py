@@ -11,9 +11,9 @@ from milhead.output_paths import require_writable_folder
 from retrieve.captions import Captions, Subject, read_tracks
 from retrieve.evaluation.action_truth import ActionTruth, read_action_truth
 from retrieve.evaluation.actions import Actions, detect_actions
-from retrieve.evaluation.candidates import best_tubes, search_space, tube_recall
+from retrieve.evaluation.candidates import search_space, tube_recall
 from retrieve.evaluation.held_out import Past
-from retrieve.evaluation.recall import Questions, embed_captions
+from retrieve.evaluation.recall import Questions
 from retrieve.evaluation.results import RetrievalEvaluation
 from retrieve.items import Items, open_items
 from retrieve.people.stored import read_tubes
@@ -49,8 +49,8 @@ def evaluate_retrieval(
     if plots is not None:
         require_writable_folder(Path(plots))
     cache = open_cache(features)
-    open_items(cache, [], keep_tubes)  # Refuses an N_c that cannot be.
     items, result = open_items(cache), RetrievalEvaluation()
+    items.best(keep_tubes)  # Refuses an N_c that cannot be.
     people: list[Subject] = []
     if boxes is not None and (labels is not None or captions is None):
         people = read_tracks(boxes, cache, read_tubes(cache, videos=[]).shown_size_pixels)
@@ -111,7 +111,7 @@ def _with_actions(
     found: Items,
     keep_tubes: int | None,
 ) -> RetrievalEvaluation:
-    kept = best_tubes(found, keep_tubes)
+    kept = found.select(found.best(keep_tubes))
     classes = detect_actions(retriever, kept, truth.people_by_class)
     return replace(
         result,
@@ -127,9 +127,9 @@ def _with_ranks(
     found: Items,
     keep_tubes: int | None,
 ) -> RetrievalEvaluation:
-    asked = Questions.of(captions, best_tubes(found, keep_tubes))
+    asked = Questions.of(captions, found.select(found.best(keep_tubes)))
     to_item, to_text = asked.rank(
-        embed_captions(retriever, captions.texts), embed_items(retriever, asked.items)
+        retriever.embed_texts(captions.texts), embed_items(retriever, asked.items)
     )
     if asked.s_loc:
         result = replace(result, tubes=tube_recall(captions.subjects, found, keep_tubes))

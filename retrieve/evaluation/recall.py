@@ -15,11 +15,8 @@ from retrieve.captions import Captions
 from retrieve.items import Items
 from retrieve.pairing import described_items
 from retrieve.ranking import Hits, ranks_in, recalls, rows_at_once
-from retrieve.retriever import Retriever
 from retrieve.searching.embedding import Embedded
 from retrieve.text.words import split_words
-
-_SENTENCES_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -100,12 +97,6 @@ class Questions:
         hits = self.asking_items.searchsorted(self.hits[1][asks]), wordings[self.hits[0][asks]]
         to_text = ranks_in(_scores_by_item(texts[firsts], embedded, self.asking_items), hits)
         return Ranks.of(to_item), Ranks.of(np.append(to_text, [np.inf] * self.lost_count))
-
-
-def embed_captions(retriever: Retriever, texts: list[str]) -> Tensor:
-    """In parts, since the text features may be far wider than the vectors."""
-    starts = range(0, len(texts), _SENTENCES_AT_ONCE)
-    return torch.cat([retriever.embed_texts(texts[at : at + _SENTENCES_AT_ONCE]) for at in starts])
 
 
 def _scores_by_item(

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from extract.networks.memo import remembered
+from extract.networks.memo import file_version, remembered
 from retrieve import hub
 from retrieve.people.options import DETECTOR_OPTION, PeopleOptions
 
@@ -34,6 +34,4 @@ def _file_digest(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    file = path.stat()
-    version = [file.st_size, file.st_ino, file.st_mtime_ns, file.st_ctime_ns]
-    return remembered(["file", str(path.resolve()), version], compute)
+    return remembered(["file", str(path.resolve()), file_version(path)], compute)

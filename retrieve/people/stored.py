@@ -41,6 +41,12 @@ class StoredTubes:
         columns = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[2:]}
         return replace(self, **columns)
 
+    def best(self, keep: int) -> NDArray[np.int64]:
+        """The positions, rising, of the paper's N_c best tubes. Of equals, the earlier is kept."""
+        if keep < 1:
+            raise InputError(f"The number of tubes to keep is {keep}. Give 1 or more.")
+        return np.sort(np.argsort(-self.scores, kind="stable")[:keep])
+
     def tube(self, index: int) -> Tube:
         """One tube, with its boxes."""
         times, boxes, offsets = _read_boxes(self.cache, int(self.videos[index]))
@@ -94,8 +100,6 @@ def read_tubes(
             f"{cache.path} holds the features of frames, not of people. "
             "Make a people cache with `milhead find-people --videos DIR`."
         )
-    if keep is not None and keep < 1:
-        raise InputError(f"The number of tubes to keep is {keep}. Give 1 or more.")
     chosen = np.arange(len(cache.names))
     if videos is not None:
         chosen = np.unique(chosen[_as_indices(videos)])
@@ -114,9 +118,7 @@ def read_tubes(
         expand_spans(np.zeros_like(table.counts), table.counts),
         *(rows[name].copy() for name in ("score", "start_seconds", "end_seconds", "row_count")),
     )
-    if keep is None or keep >= len(tubes):
-        return tubes
-    return tubes.select(np.sort(np.argsort(-tubes.scores, kind="stable")[:keep]))
+    return tubes if keep is None else tubes.select(tubes.best(keep))
 
 
 def _as_indices(indices: Indices) -> np.ndarray:

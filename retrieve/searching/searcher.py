@@ -38,12 +38,10 @@ class Searcher:
     ) -> None:
         self.retriever = load_retriever(model, device=device, sentence_model=sentence_model)
         opened_ns = time.time_ns()
-        cache = open_cache(features)
-        self.items = open_items(cache, keep_tubes=keep_tubes)
-        every = self.items if keep_tubes is None else open_items(cache)
-        self._index, self._entries = open_index(self.retriever, every, opened_ns, on_progress)
-        if (tubes := self.items.tubes) is not None:
-            self._entries = self._entries[every.videos.searchsorted(tubes.videos) + tubes.numbers]
+        every = open_items(open_cache(features))
+        kept = every.best(keep_tubes)
+        self._index, entries = open_index(self.retriever, every, opened_ns, on_progress)
+        self.items, self._entries = every.select(kept), entries[kept]
         self.retriever.embed_texts(["a"])  # Or the first query would wait for its network.
 
     def search(self, text: str, top: int = 10) -> list[Hit]:

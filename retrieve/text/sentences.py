@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from extract.errors import InputError
 from extract.networks.devices import fastest_float
-from extract.networks.memo import remembered
+from extract.networks.memo import file_version, remembered
 from extract.networks.weights import digest_tensors, read_tensors
 from retrieve import hub
 from retrieve.text.features import Stored, restoring
@@ -142,8 +142,7 @@ class SentenceEncoder:
                     f"or give another model with {OPTION}"
                 ) from error
 
-        files = [path.stat() for path in paths]
-        versions = [[f.st_size, f.st_ino, f.st_mtime_ns, f.st_ctime_ns] for f in files]
+        versions = list(map(file_version, paths))
         return remembered(["sentence weights", list(map(str, paths)), versions], compute)
 
     def stored(self) -> Stored:
